@@ -1,6 +1,6 @@
 //! Golden listings of a few small kernels, so that a change to the emitted code shows in review.
 //!
-//! `UPDATE_LISTINGS=1 cargo test -p kernelsmith-codegen --test listings` rewrites them.
+//! `UPDATE_GOLDEN=1 cargo test -p kernelsmith-codegen --test listings` rewrites them.
 
 use std::path::Path;
 use std::{env, fs};
@@ -29,11 +29,11 @@ fn disassemble(function: Function, isa: Isa, abi: Abi) -> String {
 
 fn check(name: &str, listing: &str) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/listings/{name}.txt"));
-    if env::var_os("UPDATE_LISTINGS").is_some() {
+    if env::var_os("UPDATE_GOLDEN").is_some() {
         fs::write(&path, listing).unwrap();
     }
     let golden = fs::read_to_string(&path).unwrap();
-    assert!(golden.lines().eq(listing.lines()), "{name} changed; UPDATE_LISTINGS=1 accepts this:\n{listing}");
+    assert!(golden.lines().eq(listing.lines()), "{name} changed; UPDATE_GOLDEN=1 accepts this:\n{listing}");
 }
 
 /// A row-major product of one tile, whose last vector is one lane short.
