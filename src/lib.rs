@@ -26,46 +26,31 @@
 //! | `ndarray` | the `views` module, which runs on `ndarray`'s arrays without copying them |
 //! | `cranelift` | a back end for CPUs that have no native one, which otherwise get the interpreter |
 
-mod attention;
-pub mod bundle;
-mod cache;
-mod choices;
-mod compile;
-mod context;
-mod conv;
-mod cost;
-mod error;
-mod gemm;
 pub mod graph;
-mod ops;
+mod operations;
 mod plan;
 mod problem;
 mod runtime;
 mod stored;
-mod threads;
-mod training;
-#[cfg(feature = "ndarray")]
-pub mod views;
 
-pub use attention::{Attention, AttentionInputs, AttentionPlan, Corner, Mask, MaskKind};
-pub use cache::{Cache, CacheStats};
-pub use compile::{Compilation, Descriptor, PlanId, Plans};
-pub use context::Context;
-pub use conv::{Algorithm, Conv, ConvPlan, WeightGradient, WeightGradientPlan};
-pub use error::{Error, Result};
-pub use gemm::{Gemm, GemmGradient, GemmGradientPlan, GemmPlan};
 pub use kernelsmith_codegen::{Comparison, Expr};
-pub use ops::{
+pub use operations::attention::{Attention, AttentionInputs, AttentionPlan, Corner, Mask, MaskKind};
+pub use operations::conv::{Conv, ConvPlan, WeightGradient, WeightGradientPlan};
+pub use operations::gemm::{Gemm, GemmGradient, GemmGradientPlan, GemmPlan};
+pub use operations::ordinary::{
     ArgReduce, Elementwise, LayerNorm, OpPlan, Pad, PadMode, Pool, PoolTraining, PoolTrainingPlan, Reduce, Reduction,
     Softmax,
 };
-pub use plan::{Explanation, KernelSummary, PackedWeights, Weights, Workspace};
-pub use problem::{Activation, Layout, Operator, PostOp, Spans, Tensor};
-pub use runtime::profile::{KernelTime, Profile};
-pub use runtime::scratch::Scratch;
-pub use stored::Problem;
-pub use threads::{Executor, Threads};
-pub use training::{Training, TrainingPlan};
+pub use operations::training::{Training, TrainingPlan};
+#[cfg(feature = "ndarray")]
+pub use operations::views;
+pub use plan::{
+    Cache, CacheStats, Compilation, Context, Descriptor, Explanation, KernelSummary, PackedWeights, PlanId, Plans,
+    Weights, Workspace,
+};
+pub use problem::{Activation, Algorithm, Error, Layout, Operator, PostOp, Result, Spans, Tensor};
+pub use runtime::{Executor, KernelTime, Profile, Scratch, Threads};
+pub use stored::{Problem, bundle};
 
 /// Descriptions of CPUs, for planning for one that is not the host or on a lower back end.
 pub mod cpu {
@@ -78,16 +63,14 @@ pub mod custom {
     pub use kernelsmith_codegen::ir;
     pub use kernelsmith_isa::Capabilities;
 
-    pub use crate::ops::{Custom, CustomCode, Registry, Rows};
+    pub use crate::operations::ordinary::{Custom, CustomCode, Registry, Rows};
 }
 
 /// The planner's choices: reading them, forcing them, and keeping those that were measured to be best.
 pub mod tuning {
-    pub use crate::choices::{Choices, Decision, Tuning};
+    pub use crate::plan::choices::{Choices, Decision};
+    pub use crate::stored::Tuning;
 }
-
-// Inside the crate, these names are at the root too.
-use self::{cpu::*, custom::*, tuning::*};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

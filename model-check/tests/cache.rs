@@ -1,6 +1,6 @@
 //! The library's own store, compiled against loom's locks.
 
-#[path = "../../src/cache/store.rs"]
+#[path = "../../src/plan/cache/store.rs"]
 mod store;
 
 mod platform {

@@ -1,8 +1,10 @@
 //! The ops that hold a descriptor: which values they take, and what a descriptor's layouts mean in a graph.
 
 use super::view::row_major;
-use crate::ops::Operation;
-use crate::{Context, Conv, Error, LayerNorm, Layout, OpPlan, Pad, Pool, Reduce, Result, Softmax, Tensor};
+use crate::operations::conv::Conv;
+use crate::operations::ordinary::{LayerNorm, OpPlan, Operation, Pad, Pool, Reduce, Softmax};
+use crate::plan::Context;
+use crate::problem::{Error, Layout, Result, Tensor};
 
 /// The shapes of the values that an op takes, and of the one that it gives.
 pub(super) struct Shapes {

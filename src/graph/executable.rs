@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::step::{Buffer, Place, Step};
 use super::{DataType, Graph, Value};
-use crate::plan::SCRATCH_ALIGNMENT;
-use crate::problem::check_rank;
-use crate::{Error, Explanation, Result, Threads};
+use crate::plan::{Explanation, SCRATCH_ALIGNMENT};
+use crate::problem::{Error, Result, check_rank};
+use crate::runtime::Threads;
 
 /// A range of partitions with their kernels and packed weights. It is immutable, and may run on many threads at once.
 #[derive(Debug)]

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use kernelsmith_codegen::Expr;
+
 use super::matcher::Group;
 use super::{Graph, Node, Op, Value};
-use crate::Expr;
 use crate::problem::MAX_BINARY_POST_OPS;
 
 /// The most tensors that an element-wise kernel reads.

@@ -27,8 +27,7 @@ pub use self::executable::{Elements, Executable};
 use self::formula::MAX_TENSORS;
 pub use self::op::Op;
 pub use self::partition::{NearMiss, Partition, PartitionKind, Partitions};
-use crate::problem::check_rank;
-use crate::{Error, Layout, Result, Tensor};
+use crate::problem::{Error, Layout, Result, Tensor, check_rank};
 
 const MAX_OPS: usize = 100_000;
 

@@ -1,11 +1,13 @@
 //! The ops that a graph knows, and the shapes of their results.
 
+use kernelsmith_codegen::Expr;
+
 use super::descriptor::{Descriptor, Shapes, Single};
 use super::{DataType, Definition, elements};
-use crate::ops::{MAX_RANK, broadcast};
+use crate::operations::conv::Conv;
+use crate::operations::ordinary::{LayerNorm, MAX_RANK, Pad, Pool, Reduce, Softmax, broadcast};
 use crate::plan::MAX_BATCH_AXES;
-use crate::problem::{check_expr, check_rank};
-use crate::{Activation, Conv, Error, Expr, LayerNorm, Operator, Pad, Pool, Reduce, Result, Softmax};
+use crate::problem::{Activation, Error, Operator, Result, check_expr, check_rank};
 
 /// What a node of a [`Graph`](super::Graph) computes. Its tensors have at most eight axes, none of them empty.
 ///

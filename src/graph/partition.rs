@@ -6,7 +6,8 @@ use std::ops::{Bound, Deref, RangeBounds};
 use super::matcher::{Group, match_fusions};
 use super::shelf::Shelf;
 use super::{Executable, Graph, lower};
-use crate::{Context, Error, Result};
+use crate::plan::Context;
+use crate::problem::{Error, Result};
 
 /// All the ops of a graph, in partitions. It derefs to their slice, which is in a runnable order.
 #[derive(Debug)]

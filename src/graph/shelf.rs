@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, MutexGuard, PoisonError, Weak};
 
 use super::view::Digit;
-use crate::plan::{FilterStrides, Packing, Plan, Weighted};
+use crate::plan::{FilterStrides, PackedWeights, Packing, Plan, Weighted};
+use crate::problem::Result;
 use crate::runtime::locks::{Held, Mutex};
-use crate::{PackedWeights, Result};
 
 /// A name for the elements of a constant buffer. Buffers of one origin hold the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

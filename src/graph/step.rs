@@ -5,10 +5,13 @@ use std::sync::Arc;
 use arrayvec::ArrayVec;
 
 use super::{DataType, Elements};
-use crate::problem::MAX_BINARY_POST_OPS;
-use crate::{
-    AttentionInputs, AttentionPlan, ConvPlan, Explanation, GemmPlan, Mask, OpPlan, PackedWeights, Result, Threads,
-};
+use crate::operations::attention::{AttentionInputs, AttentionPlan, Mask};
+use crate::operations::conv::ConvPlan;
+use crate::operations::gemm::GemmPlan;
+use crate::operations::ordinary::OpPlan;
+use crate::plan::{Explanation, PackedWeights};
+use crate::problem::{MAX_BINARY_POST_OPS, Result};
+use crate::runtime::Threads;
 
 #[derive(Debug)]
 pub(super) struct Buffer {

@@ -3,9 +3,8 @@
 use std::cmp::Reverse;
 
 use super::Op;
-use crate::Layout;
-use crate::ops::MAX_RANK;
-use crate::problem::check_extent;
+use crate::operations::ordinary::MAX_RANK;
+use crate::problem::{Layout, check_extent};
 
 /// One digit of an axis's index. Several make up an axis that no single stride describes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

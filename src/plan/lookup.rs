@@ -1,21 +1,16 @@
 //! Where a descriptor's plan comes from: a bundle, the cache, or the planner, with the context's choices.
 
-use std::fmt::Debug;
-use std::hash::Hash;
 use std::sync::Arc;
 
-use super::{Blueprint, KernelSource, PackedWeights, Packing, Plan, Weighted};
-use crate::choices::Chooser;
-use crate::context::Guide;
-use crate::{Context, Cpu, Result, bundle};
+use kernelsmith_isa::Cpu;
+
+use super::context::Guide;
+use super::{Blueprint, Context, KernelSource, Key, PackedWeights, Packing, Plan, Weighted, bundled};
+use crate::plan::choices::Chooser;
+use crate::problem::Result;
 
 /// An allowance for a plan's own tables, in the cache's budget.
 const PLAN_BYTES: usize = 2048;
-
-/// What a plan is kept under: a descriptor, and whatever else decides the plan.
-pub(crate) trait Key: Debug + Hash + Eq + Clone + Send + Sync + 'static {}
-
-impl<K: Debug + Hash + Eq + Clone + Send + Sync + 'static> Key for K {}
 
 /// One of the ways to describe a problem. A bundle serves them all with one plan, but each has its own rules for
 /// slices: a layout may be dense in one and given as strides in another.
@@ -54,7 +49,7 @@ impl<S: Send + Sync + 'static> Plan<S> {
     }
 
     fn bundled(context: &Context, key: &impl Key) -> Option<Arc<Self>> {
-        matches!(context.guide, Guide::Model | Guide::Tuned(_)).then(|| bundle::find(key, context.max_isa))?
+        matches!(context.guide, Guide::Model | Guide::Tuned(_)).then(|| bundled::find(key, context.max_isa))?
     }
 
     fn guided(
@@ -69,7 +64,7 @@ impl<S: Send + Sync + 'static> Plan<S> {
             Guide::Tuned(tuning) if let Some(choices) = tuning.choices(key, &cpu) => (choices, false),
             _ => return Plan::in_cache(context, &cpu, key, || blueprint(&cpu, &mut Chooser::default())),
         };
-        Plan::in_cache(context, &cpu, &(key.clone(), choices.clone(), is_forced), || {
+        Plan::in_cache(context, &cpu, &(key.clone(), (choices.clone(), is_forced)), || {
             let mut chooser = if is_forced { Chooser::forced(choices) } else { Chooser::advised(choices) };
             blueprint(&cpu, &mut chooser).and_then(|blueprint| chooser.finish().map(|_| blueprint))
         })

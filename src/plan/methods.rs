@@ -1,8 +1,9 @@
 //! The public methods that operations have in common, written once so that they stay alike.
 
 use super::Plan;
+use crate::problem::{Result, Tensor};
 use crate::runtime::heap::zeroed_vec;
-use crate::{Result, Scratch, Tensor, Threads};
+use crate::runtime::{Scratch, Threads};
 
 /// The body of a descriptor's `run`: calls `run` on a new output of zeros, new scratch and the default threads.
 pub(crate) fn run_once<S: Send + Sync + 'static, T: Clone + Default>(
@@ -21,15 +22,15 @@ macro_rules! descriptor {
     ($descriptor:ty => $plan:ty $(, then $finish:ident)?) => {
         impl $descriptor {
             /// Checks the problem and generates its kernels, or finds them in the global cache.
-            pub fn plan(&self) -> $crate::Result<$plan> {
-                self.plan_in(&$crate::Context::default())
+            pub fn plan(&self) -> $crate::problem::Result<$plan> {
+                self.plan_in(&$crate::plan::Context::default())
             }
         }
 
-        impl $crate::Descriptor for $descriptor {
+        impl $crate::plan::Descriptor for $descriptor {
             type Plan = $plan;
 
-            fn compile(&self, context: &$crate::Context) -> $crate::Result<$plan> {
+            fn compile(&self, context: &$crate::plan::Context) -> $crate::problem::Result<$plan> {
                 self.plan_in(context)$(.and_then(|plan| plan.$finish().map(|()| plan)))?
             }
 
@@ -49,12 +50,12 @@ macro_rules! planned {
 
         impl $descriptor {
             /// Like [`plan`](Self::plan), with another cache or back end.
-            pub fn plan_in(&self, context: &$crate::Context) -> $crate::Result<$plan> {
+            pub fn plan_in(&self, context: &$crate::plan::Context) -> $crate::problem::Result<$plan> {
                 $crate::plan::Plan::chosen(context, self, |cpu, chooser| self.blueprint(cpu, chooser)).map($plan)
             }
 
             /// Describes the plan that `cpu` would get, run on this many threads. The CPU need not be the host.
-            pub fn explain(&self, cpu: &$crate::Cpu, threads: usize) -> $crate::Result<$crate::Explanation> {
+            pub fn explain(&self, cpu: &kernelsmith_isa::Cpu, threads: usize) -> $crate::problem::Result<$crate::plan::Explanation> {
                 self.blueprint(cpu, &mut Default::default())?.explain(threads)
             }
         }
@@ -66,7 +67,7 @@ macro_rules! planned {
             }
 
             /// Describes the plan as it runs on this many threads.
-            pub fn explain(&self, threads: usize) -> $crate::Result<$crate::Explanation> {
+            pub fn explain(&self, threads: usize) -> $crate::problem::Result<$crate::plan::Explanation> {
                 self.0.explain(threads)
             }
         }
@@ -79,13 +80,13 @@ macro_rules! packing {
     ($plan:ty, $field:tt) => {
         impl $plan {
             /// The operands that the post-ops take, a bias included, in their order.
-            pub fn operands(&self) -> &[$crate::Tensor] {
+            pub fn operands(&self) -> &[$crate::problem::Tensor] {
                 &self.$field.signature().operands
             }
 
             /// Puts a convolution's filter, or the B of a [`packed`](crate::Gemm::packed) product, into the order
             /// that this plan reads. Do it once, and share the result.
-            pub fn pack_weights(&self, plain: &[f32]) -> $crate::Result<$crate::PackedWeights> {
+            pub fn pack_weights(&self, plain: &[f32]) -> $crate::problem::Result<$crate::plan::PackedWeights> {
                 self.$field.pack_weights(plain)
             }
 
@@ -94,14 +95,14 @@ macro_rules! packing {
             pub fn pack_weights_into(
                 &self,
                 plain: &[f32],
-                weights: &mut $crate::PackedWeights,
+                weights: &mut $crate::plan::PackedWeights,
                 scratch: &mut [u8],
-                threads: &$crate::Threads,
-            ) -> $crate::Result<()> {
+                threads: &$crate::runtime::Threads,
+            ) -> $crate::problem::Result<()> {
                 self.$field.pack_weights_into(plain, weights, scratch, threads)
             }
 
-            fn generate_packer(&self) -> $crate::Result<()> {
+            fn generate_packer(&self) -> $crate::problem::Result<()> {
                 self.$field.generate_packer()
             }
         }

@@ -3,14 +3,19 @@
 //! An operation checks its descriptor, makes a [`Blueprint`] for a CPU, and gets a [`Plan`] from the cache. Its `run`
 //! checks the caller's slices against its own signature and then calls [`Plan::launch`].
 
-mod call;
+mod advice;
+mod bundled;
+pub(crate) mod cache;
+pub(crate) mod choices;
+mod compile;
+mod context;
+pub(crate) mod cost;
 mod explain;
-mod kernels;
 mod lookup;
 mod methods;
-mod pack;
-mod rounds;
-mod weighted;
+mod program;
+mod survey;
+mod table;
 mod weights;
 mod workspace;
 
@@ -19,73 +24,27 @@ use std::sync::Arc;
 
 use kernelsmith_isa::Cpu;
 
-pub(crate) use self::call::{
-    Address, Call, ContractArguments, ScratchLayout, Tensors, for_each_index, piece, share, unravel,
-};
-pub(crate) use self::explain::Outline;
+pub(crate) use self::advice::Advice;
+pub(crate) use self::bundled::register_plans;
+pub use self::cache::{Cache, CacheStats};
+pub use self::compile::{Compilation, Descriptor, PlanId, Plans};
+pub use self::context::Context;
 pub use self::explain::{Explanation, KernelSummary};
-pub(crate) use self::kernels::{KernelId, KernelList, KernelSource, Recipe};
 pub(crate) use self::lookup::Spelling;
 pub(crate) use self::methods::{descriptor, packing, planned, run_once};
-pub(crate) use self::pack::FilterStrides;
-pub(crate) use self::rounds::Rounds;
-pub(crate) use self::weighted::Weighted;
-pub use self::weighted::Weights;
-pub use self::weights::PackedWeights;
-pub(crate) use self::weights::{Format, MAX_BATCH_AXES, Packing};
+pub(crate) use self::program::*;
+pub(crate) use self::survey::{Findings, Survey};
+pub(crate) use self::table::{Key, PlanTable, Table};
+pub(crate) use self::weights::{FilterStrides, Format, MAX_BATCH_AXES, Packing, Weighted};
+pub use self::weights::{PackedWeights, Weights};
 pub use self::workspace::Workspace;
-use crate::runtime::{check_thread, kernel::Kernel};
-use crate::threads::MAX_THREADS;
-use crate::{Context, Error, Result, Threads};
+use crate::problem::{Error, Result};
+use crate::runtime::kernel::Kernel;
+use crate::runtime::threads::MAX_THREADS;
+use crate::runtime::{Threads, check_thread};
 
-/// The alignment of every piece of scratch: a cache line on all cores, so that workers never share one.
-pub(crate) const SCRATCH_ALIGNMENT: usize = 128;
 /// Below this much work for each, another worker costs more than it saves.
 const CYCLES_PER_WORKER: f32 = 12_000.0;
-
-/// The loops around the kernels for one problem. It is plain data, made for any CPU without generating code.
-pub(crate) trait Program: Debug + Send + Sync {
-    /// The scratch that one worker needs, a multiple of [`SCRATCH_ALIGNMENT`].
-    fn slot_bytes(&self) -> usize;
-
-    /// The scratch that this many workers need together. It never falls as they grow.
-    fn scratch_bytes(&self, workers: usize) -> usize {
-        self.slot_bytes().saturating_mul(workers)
-    }
-
-    /// The most workers that can have a task at once.
-    fn most_tasks(&self) -> usize {
-        usize::MAX
-    }
-
-    /// The scratch that a call needs once, however many workers it has. Also a multiple of the alignment.
-    fn common_bytes(&self) -> usize {
-        0
-    }
-
-    /// The modelled time on one core.
-    fn cycles(&self) -> f32;
-
-    /// Describes the work as this many workers would do it.
-    fn outline(&self, workers: usize) -> Outline;
-
-    /// Memory that the program keeps besides a few small tables.
-    fn heap_bytes(&self) -> usize {
-        0
-    }
-
-    /// The kernel, if one call with the addresses of two inputs and the output is the whole program, and whether it
-    /// takes the inputs the other way round.
-    fn only_call(&self) -> Option<(KernelId, bool)> {
-        None
-    }
-
-    /// Computes the whole destination.
-    ///
-    /// # Safety
-    /// `call` holds this program's kernels, the scratch that it asked for, and tensors of the planned sizes.
-    unsafe fn run(&self, call: &Call);
-}
 
 /// A planned problem before any code exists. `S` is the operation's signature: what it checks a call against.
 #[derive(Debug)]

@@ -3,8 +3,8 @@
 use std::any::Any;
 use std::fmt;
 
+use crate::problem::{Error, Result};
 use crate::runtime::buffer::Buffer;
-use crate::{Error, Result};
 
 /// What a forward pass saves for the backward pass, such as a ReLU's mask or max pooling's indices.
 ///

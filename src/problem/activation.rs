@@ -4,8 +4,9 @@ use std::f32::consts::{FRAC_2_PI, TAU};
 use std::hash::Hash;
 use std::mem::discriminant;
 
+use kernelsmith_codegen::Expr;
+
 use super::Exact;
-use crate::Expr;
 
 const GELU_CUBIC: f32 = 0.044715;
 

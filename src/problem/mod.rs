@@ -1,16 +1,20 @@
-//! What the descriptors of all operations have in common.
+//! The words in which problems are stated: tensors, element types, layouts, post-ops and errors.
 
 mod activation;
+mod algorithm;
+mod error;
 mod post_op;
 mod tensor;
 
+use kernelsmith_codegen::Expr;
+
 pub use activation::Activation;
+pub use algorithm::Algorithm;
+pub use error::{Error, Result};
 pub(crate) use post_op::{MAX_BINARY_POST_OPS, PostOps, Sink};
 pub use post_op::{Operator, PostOp, Spans};
 pub use tensor::{Layout, Tensor};
 pub(crate) use tensor::{check_extent, check_rank, merge_axes};
-
-use crate::{Error, Expr, Result};
 
 /// Checks a user's expression, which may read this many inputs.
 pub(crate) fn check_expr(expr: &Expr, inputs: usize) -> Result<()> {

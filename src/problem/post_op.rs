@@ -7,8 +7,7 @@ use kernelsmith_codegen::generators::contract::{Epilogue, MAX_OPERANDS};
 use kernelsmith_codegen::generators::map::Map;
 use kernelsmith_codegen::ir::Element;
 
-use super::{Activation, Exact, Tensor, check_expr};
-use crate::{Error, Result};
+use super::{Activation, Error, Exact, Result, Tensor, check_expr};
 
 const MAX_POST_OPS: usize = 32;
 /// One of the kernel's operands is kept for the old destination.

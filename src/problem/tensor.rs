@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::{Error, Result};
+use super::{Error, Result};
 
 /// The limit on one extent, convolution stride, dilation or padding.
 const MAX_EXTENT: usize = i32::MAX as usize;

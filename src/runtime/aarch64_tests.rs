@@ -4,9 +4,9 @@ use std::arch::asm;
 
 use kernelsmith_codegen::ir::{Builder, Count, Element, Reg};
 use kernelsmith_codegen::{Compiled, compile};
+use kernelsmith_isa::{Abi, Isa, Target};
 
 use super::executable::Code;
-use crate::{Abi, Isa, Target};
 
 /// Holds this many words and vectors at once, while it copies one vector 64 bytes on.
 fn hungry_kernel(isa: Isa, values: usize) -> Code {

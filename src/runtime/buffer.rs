@@ -8,7 +8,7 @@ use std::{fmt, slice};
 use memmap2::MmapMut;
 
 use super::heap::EXHAUSTED;
-use crate::{Error, Result};
+use crate::problem::{Error, Result};
 
 /// The longest cache line of any supported core.
 const ALIGNMENT: usize = 128;
@@ -129,6 +129,9 @@ mod tests {
     #[test]
     fn an_impossible_size_is_an_error() {
         assert!(matches!(Buffer::zeroed(usize::MAX), Err(Error::OutOfMemory { what: "packed weights", .. })));
-        assert!(matches!(crate::Scratch::try_new(usize::MAX / 4 * 3), Err(Error::OutOfMemory { what: "scratch", .. })));
+        assert!(matches!(
+            crate::runtime::Scratch::try_new(usize::MAX / 4 * 3),
+            Err(Error::OutOfMemory { what: "scratch", .. })
+        ));
     }
 }

@@ -1,6 +1,6 @@
 //! Errors where Rust's collections and threads would abort for want of memory.
 
-use crate::{Error, Result};
+use crate::problem::{Error, Result};
 
 pub(super) const EXHAUSTED: &str = "the heap is exhausted";
 

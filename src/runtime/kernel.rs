@@ -11,7 +11,7 @@ use super::executable::Code;
 use super::fork::Delay;
 use super::profile::Timer;
 use super::{denormals, interpreter, perf_map};
-use crate::Result;
+use crate::problem::Result;
 
 const _: () = assert!(usize::BITS == 64, "kernels take their arguments as 64-bit words");
 

@@ -1,4 +1,4 @@
-//! The memory that kernels live in and work on, and what a thread must do before it runs them.
+//! The memory that kernels live in and work on, and the threads that run them.
 
 #[cfg(all(test, target_arch = "aarch64"))]
 mod aarch64_tests;
@@ -14,12 +14,16 @@ pub(crate) mod kernel;
 mod loader;
 pub(crate) mod locks;
 mod perf_map;
-pub(crate) mod profile;
-pub(crate) mod scratch;
+mod profile;
+mod scratch;
+pub(crate) mod threads;
 
 use kernelsmith_isa::{Isa, thread_sve_bits};
 
-use crate::{Error, Result};
+pub use self::profile::{KernelTime, Profile};
+pub use self::scratch::Scratch;
+pub use self::threads::{Executor, Threads};
+use crate::problem::{Error, Result};
 
 /// Readies the calling thread to run kernels for `isa` that another thread may have generated.
 ///

@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 
 use super::buffer::Block;
-use crate::Result;
+use crate::problem::Result;
 
 /// Working memory for running plans. Any `&mut [u8]` will do; this one is aligned, and on huge pages when large.
 ///

@@ -6,8 +6,8 @@ use std::io::Read;
 use std::path::Path;
 
 use super::{Stored, Value};
+use crate::problem::{Error, Result};
 use crate::runtime::heap::check_headroom;
-use crate::{Error, Result};
 
 const MAX_BYTES: usize = 64 << 20;
 /// Bytes of memory that one byte of a file takes while it is read.

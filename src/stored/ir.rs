@@ -1,11 +1,11 @@
 //! The stored form of the IR, in which a manifest keeps users' own kernels.
 
-use super::{newtype, record, variants};
-use crate::ir::{
+use kernelsmith_codegen::ir::{
     Address, BinaryOp, CacheLevel, Compare, Condition, Count, Element, Function, Inst, Pattern, Reg, Source, UnaryOp,
     Vreg, Word, WordOp,
 };
-use crate::stored::{Parsed, Stored, Value, expected};
+
+use super::{Parsed, Stored, Value, expected, newtype, record, variants};
 
 newtype!(Reg, Vreg, Pattern);
 record!(Address { base: "base", offset: "offset" });

@@ -3,11 +3,13 @@
 //! Every stored name is spelt out in a [`record!`] or a [`variants!`], so renaming something in the code changes no
 //! file, and a new field or variant does not compile until it has a name. `dump/tests/samples` has a file of each version.
 
+pub mod bundle;
 mod file;
 mod ir;
 mod problem;
 #[cfg(test)]
 mod tests;
+mod tuning;
 mod values;
 
 pub(crate) use serde_json::{Map, Value};
@@ -15,6 +17,7 @@ pub(crate) use serde_json::{Map, Value};
 pub(crate) use self::file::{FileFormat, digest};
 pub use self::problem::Problem;
 pub(crate) use self::problem::with_descriptor;
+pub use self::tuning::Tuning;
 
 /// A value, or what is wrong with its stored form.
 pub(crate) type Parsed<T> = Result<T, String>;

@@ -1,10 +1,18 @@
 //! The descriptors that a file can hold.
 
+use kernelsmith_isa::Cpu;
+
 use super::variants;
-use crate::{
-    ArgReduce, Attention, Conv, CustomCode, Elementwise, Gemm, GemmGradient, LayerNorm, Pad, Pool, PoolTraining,
-    Reduce, Softmax, Training, WeightGradient,
+use crate::operations::attention::Attention;
+use crate::operations::conv::{Conv, WeightGradient};
+use crate::operations::gemm::{Gemm, GemmGradient};
+use crate::operations::ordinary::{
+    ArgReduce, CustomCode, Elementwise, LayerNorm, Pad, Pool, PoolTraining, Reduce, Softmax,
 };
+use crate::operations::training::Training;
+use crate::plan::choices::{Choices, Chooser, Decision};
+use crate::plan::{Explanation, Findings, Survey};
+use crate::problem::Result;
 
 /// Defines all that lists every kind of problem. `$d` is a dollar sign, for the inner macro.
 macro_rules! problems {
@@ -28,7 +36,7 @@ macro_rules! problems {
         macro_rules! with_descriptor {
             ($d problem:expr, |$d descriptor:ident| $d body:expr) => {
                 match $d problem {
-                    $(crate::Problem::$kind($d descriptor) => $d body),*
+                    $(crate::stored::Problem::$kind($d descriptor) => $d body),*
                 }
             };
         }
@@ -53,3 +61,21 @@ problems!($
     "pool" => Pool,
     "pool_training" => PoolTraining,
 );
+
+impl Problem {
+    /// What the planner chooses for `cpu`, which need not be the host, around the choices that are `forced`.
+    pub fn decide(&self, cpu: &Cpu, forced: &Choices) -> Result<Decision> {
+        self.survey(Survey::dry(*cpu), Chooser::forced(forced).with_alternatives().into())?.chooser.finish()
+    }
+
+    /// Describes the plans that `cpu` gets with these choices. Some problems, such as a product's gradients, have several.
+    pub fn explain(&self, cpu: &Cpu, forced: &Choices, threads: usize) -> Result<Vec<Explanation>> {
+        let survey = Survey::dry(*cpu).explaining(threads);
+        let Findings { chooser, explanations, .. } = self.survey(survey, Chooser::forced(forced).into())?;
+        chooser.finish().map(|_| explanations)
+    }
+
+    pub(super) fn survey(&self, survey: Survey, findings: Findings) -> Result<Findings> {
+        with_descriptor!(self, |descriptor| survey.run(descriptor, findings))
+    }
+}

@@ -1,9 +1,10 @@
 //! Stored problems that no descriptor's methods would make.
 
+use kernelsmith_isa::{Core, Cpu};
 use serde_json::json;
 
 use super::{Problem, Stored};
-use crate::{Choices, Core, Cpu};
+use crate::plan::choices::Choices;
 
 #[test]
 fn a_stored_kernel_that_breaks_a_rule_is_refused() {

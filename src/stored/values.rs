@@ -1,10 +1,11 @@
 //! The stored form of numbers, lists, and the types that several descriptors use.
 
+use kernelsmith_codegen::Expr;
 use kernelsmith_isa::{Abi, Caches, Core, Cpu, Isa, Target};
 
 use super::{Parsed, Stored, Value, expected, newtype, record, variants};
-use crate::problem::Exact;
-use crate::{Activation, Algorithm, Choices, Expr, Layout, Operator, PostOp, Spans};
+use crate::plan::choices::Choices;
+use crate::problem::{Activation, Algorithm, Exact, Layout, Operator, PostOp, Spans};
 
 macro_rules! primitives {
     ($($type:ty),*) => {$(

@@ -1,12 +1,13 @@
 //! Lowering attention, which means finding a batch and heads in the strides of its tensors.
 
 use super::{Masking, Recognised, matrices};
-use crate::cost::gcd;
 use crate::graph::lower::Lowering;
 use crate::graph::matcher::Group;
 use crate::graph::step::Work;
 use crate::graph::view::{View, row_major};
-use crate::{Attention, MaskKind, Result};
+use crate::operations::attention::{Attention, MaskKind};
+use crate::plan::cost::gcd;
+use crate::problem::Result;
 
 /// A tensor with its matrices along one axis.
 #[derive(Clone)]

@@ -4,9 +4,8 @@ mod lower;
 
 use super::matcher::Group;
 use super::{Graph, Node, Op, Value};
-use crate::attention::Select;
-use crate::problem::Exact;
-use crate::{Activation, Operator};
+use crate::operations::attention::Select;
+use crate::problem::{Activation, Exact, Operator};
 
 /// The parts of a chain that is attention. The scores are "turned" wherever their last two axes have been swapped.
 pub(super) struct Recognised {

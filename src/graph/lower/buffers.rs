@@ -2,12 +2,15 @@
 //!
 //! One plan can copy the view of any value to row-major, and from there one plan can copy it to any layout.
 
+use kernelsmith_codegen::Expr;
+
 use super::Lowering;
 use crate::graph::matcher::Group;
 use crate::graph::step::{Buffer, Place, Work};
 use crate::graph::view::{View, row_major};
 use crate::graph::{DataType, Node, Value};
-use crate::{Elementwise, Expr, Result, Tensor};
+use crate::operations::ordinary::Elementwise;
+use crate::problem::{Result, Tensor};
 
 impl Lowering<'_> {
     pub fn view(&self, value: Value) -> View {

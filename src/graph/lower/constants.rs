@@ -8,9 +8,10 @@ use crate::graph::shelf::{Origin, Shelf};
 use crate::graph::step::{Buffer, Place, Step, Work};
 use crate::graph::view::{View, row_major};
 use crate::graph::{Definition, Elements, Value};
-use crate::plan::{Plan, Weighted};
+use crate::plan::{PackedWeights, Plan, Weighted};
+use crate::problem::Result;
 use crate::runtime::heap::zeroed_vec;
-use crate::{PackedWeights, Result, Scratch, Threads};
+use crate::runtime::{Scratch, Threads};
 
 /// What is known of an executable's constant buffers.
 pub(super) struct Constants<'a> {

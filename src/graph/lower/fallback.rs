@@ -1,13 +1,14 @@
 //! What cannot be planned as a whole is lowered as its parts: a fusion as its ops, and an op as its arithmetic.
 
+use kernelsmith_codegen::Expr;
+
 use super::Lowering;
 use crate::graph::descriptor::Descriptor;
 use crate::graph::formula::Formula;
 use crate::graph::matcher::Group;
 use crate::graph::view::{View, row_major};
 use crate::graph::{Op, Value};
-use crate::problem::PostOps;
-use crate::{Error, Expr, Result};
+use crate::problem::{Error, PostOps, Result};
 
 impl Lowering<'_> {
     /// Lowers `whole`. If a plan refuses, it undoes that and lowers `parts`, which is given the refusal.

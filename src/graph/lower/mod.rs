@@ -7,6 +7,8 @@ mod fallback;
 
 use std::collections::BTreeMap;
 
+use kernelsmith_codegen::Expr;
+
 use self::boundary::Boundary;
 use self::constants::Constants;
 use super::attention::Recognised;
@@ -17,7 +19,10 @@ use super::shelf::Shelf;
 use super::step::{Buffer, Place, Step, Work};
 use super::view::{View, row_major};
 use super::{Executable, Graph, Op, Partition, PartitionKind, Value};
-use crate::{Context, Conv, Expr, Gemm, PostOp, Result, Spans};
+use crate::operations::conv::Conv;
+use crate::operations::gemm::Gemm;
+use crate::plan::Context;
+use crate::problem::{PostOp, Result, Spans};
 
 const CHECKED: &str = "the fusion's check has passed, and an op without an obstacle passes it alone";
 

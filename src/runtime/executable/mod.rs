@@ -26,7 +26,7 @@ use free_list::FreeList;
 
 use super::locks::{Held, Mutex, OnceLock};
 use super::perf_map;
-use crate::{Error, Result};
+use crate::problem::{Error, Result};
 
 /// Address space only: pages become memory when a window first covers them.
 const REGION_BYTES: usize = if cfg!(target_pointer_width = "64") { 1 << 30 } else { 1 << 26 };

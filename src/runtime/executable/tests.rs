@@ -12,7 +12,7 @@ fn returning(value: u16) -> Vec<u8> {
 /// Calls the function from [`returning`] that was installed at `addresses`.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 fn call(addresses: &Range<usize>) -> u32 {
-    crate::runtime::check_thread(crate::Isa::Interpreter).unwrap();
+    crate::runtime::check_thread(kernelsmith_isa::Isa::Interpreter).unwrap();
     let entry = std::ptr::with_exposed_provenance(addresses.start);
     // SAFETY: `returning` makes a function of this type.
     unsafe { std::mem::transmute::<*const u8, extern "C" fn() -> u32>(entry)() }

@@ -1,0 +1,211 @@
+//! Masks: hiding scores, and finding the blocks that need none computed.
+
+use std::ops::Range;
+
+use kernelsmith_codegen::Expr;
+use kernelsmith_codegen::generators::map::Map;
+use kernelsmith_codegen::ir::Element;
+
+use super::choose::{BlockChoice, MAX_BLOCK_QUERIES};
+use super::{FEATURE, HEAD, POSITION};
+use crate::plan::{Address, Call, KernelId, KernelList, ScratchLayout, for_each_index};
+use crate::problem::{Exact, Tensor};
+
+/// The corner of the scores in which a causal mask's diagonal starts. With as many keys as queries, both are alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Corner {
+    /// The first query sees the first key alone.
+    TopLeft,
+    /// The last query sees every key, as when the queries are the newest entries of a cache.
+    BottomRight,
+}
+
+/// What a mask's elements mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MaskKind {
+    /// They are added to the scaled scores. Minus infinity hides a key.
+    Additive,
+    /// `false` hides a key.
+    Boolean,
+}
+
+/// The elements of a mask of each [`MaskKind`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Mask<'a> {
+    /// For [`MaskKind::Additive`].
+    Additive(&'a [f32]),
+    /// For [`MaskKind::Boolean`].
+    Boolean(&'a [bool]),
+}
+
+/// A mask that replaces scores, as a graph's select does. A float in it is true unless it is zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Select {
+    /// The truth value that replaces a score.
+    pub hides_on: bool,
+    pub fill: Exact,
+}
+
+/// 0, 1, 2 and so on, for a kernel to compare positions with.
+static COUNTING: [f32; MAX_BLOCK_QUERIES] = {
+    let (mut numbers, mut i) = ([0.0; MAX_BLOCK_QUERIES], 0);
+    while i < numbers.len() {
+        numbers[i] = i as f32;
+        i += 1;
+    }
+    numbers
+};
+
+/// A map that rewrites a block's scores, along head, position and key. They are its last input.
+fn over_scores(choice: &BlockChoice, others: &[[usize; 3]], expr: Expr) -> Map {
+    let [heads, positions] = choice.queries;
+    let scores = vec![positions, 1, choice.softmax().row];
+    let inputs = others.iter().map(|strides| strides.to_vec()).chain([scores.clone()]).collect();
+    Map { element: Element::F32, extents: vec![Some(heads), Some(positions), None], output: scores, inputs, expr }
+}
+
+/// Hides the scores past a causal diagonal.
+#[derive(Debug)]
+pub(super) struct Diagonal(KernelId);
+
+impl Diagonal {
+    pub fn new(choice: &BlockChoice, list: &mut KernelList) -> Diagonal {
+        let [key, position, score] = Expr::inputs();
+        let expr = key.less(position).select(score, f32::NEG_INFINITY);
+        Diagonal(list.add(over_scores(choice, &[[0, 0, 1], [0, 1, 0]], expr)))
+    }
+
+    /// `keys` are counted from the first that the block's first position does not see.
+    ///
+    /// # Safety
+    /// `scores` holds the rows of `keys`, all of which the block's last position sees.
+    pub unsafe fn apply(&self, call: &Call, scores: Address, keys: Range<usize>) {
+        let tensors = [scores, Address::of(&COUNTING[keys.clone()]), Address::of(&COUNTING), scores];
+        // SAFETY: as the caller promises, and no block has more positions than there are numbers.
+        unsafe { call.kernel(self.0).map(&[0, 0, keys.len()], tensors) }
+    }
+}
+
+/// Applies the caller's mask to a block.
+#[derive(Debug)]
+pub(super) struct Masker {
+    kind: MaskKind,
+    /// `None` adds the mask.
+    select: Option<Select>,
+    /// In bytes, along each of the mask's axes.
+    steps: [usize; 4],
+    /// The heads and positions of a block over which the mask varies.
+    rows: [usize; 2],
+    /// The offset and the strides of a boolean block as floats.
+    staged: (usize, [usize; 3]),
+    kernel: KernelId,
+    /// The same, but it also hides a score that is NaN or infinite, which adding minus infinity does not.
+    screened_kernel: KernelId,
+}
+
+/// The part of a mask that lies over one block of scores.
+#[derive(Clone, Copy)]
+pub(super) struct Patch {
+    start: Address,
+    keys: usize,
+}
+
+impl Masker {
+    pub fn new(
+        (kind, mask): &(MaskKind, Tensor),
+        select: Option<Select>,
+        choice: &BlockChoice,
+        scratch: &mut ScratchLayout,
+        list: &mut KernelList,
+    ) -> Masker {
+        let (steps, [given, score]) = (mask.steps(), Expr::inputs());
+        let rows = [HEAD, POSITION].map(|axis| if steps[axis] == 0 { 1 } else { choice.queries[axis - HEAD] });
+        let hiding = Select { hides_on: false, fill: Exact::new(f32::NEG_INFINITY) };
+        let select = select.or((*kind == MaskKind::Boolean).then_some(hiding));
+        let expr = match select {
+            None => &given + score,
+            Some(Select { hides_on: false, fill }) => given.equal(0.0).select(fill.get(), score),
+            Some(Select { hides_on: true, fill }) => given.equal(0.0).select(score, fill.get()),
+        };
+        let (element_bytes, staged, strides) = match kind {
+            MaskKind::Additive => (size_of::<f32>(), 0, [steps[HEAD], steps[POSITION], steps[FEATURE]]),
+            MaskKind::Boolean => {
+                let stride = |axis: usize, rows_inside| if rows[axis] > 1 { rows_inside * choice.keys } else { 0 };
+                (size_of::<bool>(), rows[0] * rows[1] * choice.keys, [stride(0, rows[1]), stride(1, 1), 1])
+            }
+        };
+        let mut add = |expr| list.add(over_scores(choice, &[strides], expr));
+        let screened_kernel = select.is_none().then(|| add(given.equal(f32::NEG_INFINITY).select(&given, &expr)));
+        let kernel = add(expr);
+        Masker {
+            kind: *kind,
+            select,
+            steps: std::array::from_fn(|axis| steps[axis].wrapping_mul(element_bytes)),
+            rows,
+            staged: (scratch.reserve(staged), strides),
+            kernel,
+            screened_kernel: screened_kernel.unwrap_or(kernel),
+        }
+    }
+
+    /// The patch over `keys` for the block whose first query is at this batch, head and position.
+    pub fn patch(&self, call: &Call, [batch, head, position]: [usize; 3], keys: &Range<usize>) -> Patch {
+        let offset = [batch, head, position, keys.start].iter().zip(self.steps).map(|(index, step)| index * step).sum();
+        Patch { start: call.tensors.inputs[3].plus_bytes(offset), keys: keys.len() }
+    }
+
+    /// # Safety
+    /// The patch is inside the mask, whose elements are `T`, and has this row.
+    unsafe fn row<T: Copy>(&self, patch: Patch, [head, position]: [usize; 2]) -> impl Iterator<Item = T> {
+        let start = patch.start.plus_bytes(head * self.steps[HEAD] + position * self.steps[POSITION]).pointer::<T>();
+        let step = self.steps[FEATURE] / size_of::<T>();
+        // SAFETY: as the caller promises.
+        (0..patch.keys).map(move |key| unsafe { start.add(key * step).read() })
+    }
+
+    /// Whether every element is `value`. It stops only between rows, so that a row compiles to vector code.
+    unsafe fn is_all<T: Copy + PartialEq>(&self, patch: Patch, value: T) -> bool {
+        let mut rows = (0..self.rows[0]).flat_map(|head| (0..self.rows[1]).map(move |position| [head, position]));
+        // SAFETY: as for `row`.
+        rows.all(|row| unsafe { self.row::<T>(patch, row) }.fold(true, |all, element| all & (element == value)))
+    }
+
+    /// # Safety
+    /// The patch is inside the mask.
+    pub unsafe fn hides_all(&self, patch: Patch) -> bool {
+        // SAFETY: as the caller promises, and only a mask of floats has no select.
+        unsafe {
+            match (self.kind, self.select) {
+                (_, None) => self.is_all(patch, f32::NEG_INFINITY),
+                (_, Some(select)) if select.fill.get() != f32::NEG_INFINITY => false,
+                (MaskKind::Additive, Some(select)) => self.is_all(patch, f32::from(select.hides_on)),
+                (MaskKind::Boolean, Some(select)) => self.is_all(patch, select.hides_on),
+            }
+        }
+    }
+
+    /// Returns whether it may have hidden a score.
+    ///
+    /// # Safety
+    /// The patch is inside the mask, `scores` holds its block, and `slot` is this worker's scratch.
+    pub unsafe fn apply(&self, call: &Call, patch: Patch, scores: Address, slot: Address, is_screened: bool) -> bool {
+        let mut floats = patch.start;
+        // SAFETY: as the caller promises. The slot has room for a whole block's rows.
+        unsafe {
+            if let (MaskKind::Boolean, Some(select)) = (self.kind, self.select) {
+                if self.is_all(patch, !select.hides_on) {
+                    return false;
+                }
+                floats = slot.plus_bytes(self.staged.0);
+                for_each_index(self.rows.map(|rows| 0..rows), |row| {
+                    let staged = floats.at(&row, &self.staged.1).floats(patch.keys);
+                    staged.iter_mut().zip(self.row::<bool>(patch, row)).for_each(|(to, from)| *to = from.into());
+                });
+            }
+            let kernel = if is_screened { self.screened_kernel } else { self.kernel };
+            call.kernel(kernel).map(&[0, 0, patch.keys], [scores, floats, scores]);
+        }
+        true
+    }
+}

@@ -1,0 +1,133 @@
+//! Checks a convolution's descriptor.
+
+use super::Conv;
+use super::geometry::{Axis, Geometry};
+use crate::plan::FilterStrides;
+use crate::problem::{Error, Layout, PostOp, PostOps, Result, Sink, Tensor, check_extent, check_rank};
+
+/// A descriptor's sizes, found to be consistent and within the limits.
+pub(super) struct Checked {
+    pub batch: usize,
+    /// For a transposed convolution too, `input` is the source's extent and `output` the destination's.
+    pub axes: Vec<Axis>,
+    /// The groups, and the input and output channels of each.
+    pub channels: [usize; 3],
+    pub source: Tensor,
+    pub filter: Tensor,
+    pub destination: Tensor,
+    pub filter_strides: FilterStrides,
+}
+
+impl Checked {
+    /// The ordinary convolution from the source along `axes` into `sink`.
+    pub fn geometry(&self, axes: &[Axis], sink: &Sink) -> Geometry {
+        Geometry::new(self.batch, axes, self.channels, &self.source.steps(), sink)
+    }
+}
+
+impl Conv {
+    pub(super) fn check(&self) -> Result<Checked> {
+        let axes = self.spatial_axes()?;
+        for (field, count) in
+            [("groups", self.groups), ("input channels", self.in_channels), ("output channels", self.out_channels)]
+        {
+            check_positive(field, count)?;
+            if !count.is_multiple_of(self.groups) {
+                return Err(Error::Groups { field, channels: count, groups: self.groups });
+            }
+        }
+        if self.accuracy.get().is_nan() || self.accuracy.get() < 0.0 {
+            return Err(Error::Invalid { field: "accuracy", expected: "zero or more" });
+        }
+
+        let shape =
+            |outer: &[usize], space: fn(&Axis) -> usize| outer.iter().copied().chain(axes.iter().map(space)).collect();
+        let source = Tensor::new("the input", shape(&[self.batch, self.in_channels], |axis| axis.input), &self.source)?;
+        let destination =
+            Tensor::new("the output", shape(&[self.batch, self.out_channels], |axis| axis.output), &self.destination)?;
+
+        let (inputs, outputs) = (self.in_channels / self.groups, self.out_channels / self.groups);
+        let (major, minor) = if self.is_transposed { (inputs, outputs) } else { (outputs, inputs) };
+        let has_group_axis = matches!(&self.filter, Layout::Strided(strides) if strides.len() == axes.len() + 3);
+        let channels: &[usize] =
+            if has_group_axis { &[self.groups, major, minor] } else { &[self.groups * major, minor] };
+        let filter = Tensor::new("the filter", shape(channels, |axis| axis.taps), &self.filter)?;
+
+        let steps = filter.steps();
+        let (major_step, minor_step) = (steps[channels.len() - 2], steps[channels.len() - 1]);
+        let (column, input) = if self.is_transposed { (minor_step, major_step) } else { (major_step, minor_step) };
+        let group = if has_group_axis { steps[0] } else { major * major_step };
+        let mut filter_strides =
+            FilterStrides { groups: Some((outputs, group)), ..FilterStrides::new(&[group], input, column) };
+        filter_strides.taps[3 - axes.len()..].copy_from_slice(&steps[channels.len()..]);
+        Ok(Checked {
+            batch: self.batch,
+            axes,
+            channels: [self.groups, inputs, outputs],
+            source,
+            filter,
+            destination,
+            filter_strides,
+        })
+    }
+
+    /// The source, the filter and the post-ops' operands, and the destination, which must not be read.
+    pub(crate) fn tensors(&self) -> Result<(Vec<Tensor>, Tensor)> {
+        let Checked { source, filter, destination, .. } = self.check()?;
+        if self.post_ops.iter().any(|post_op| matches!(post_op, PostOp::Sum { .. })) {
+            return Err(Error::Invalid { field: "a post-op in a graph", expected: "other than Sum" });
+        }
+        let PostOps { operands, .. } = PostOps::new([1.0, 0.0], &self.post_ops, &destination)?;
+        Ok(([vec![source, filter], operands].concat(), destination))
+    }
+
+    fn spatial_axes(&self) -> Result<Vec<Axis>> {
+        let rank = self.image.len();
+        if !(1..=3).contains(&rank) {
+            return Err(Error::Invalid { field: "the image", expected: "of one, two or three dimensions" });
+        }
+        check_rank("kernel", self.kernel.len(), rank)?;
+        check_rank("strides", self.strides.len(), rank)?;
+        check_rank("dilations", self.dilations.len(), rank)?;
+        check_rank("padding", self.padding.len(), rank)?;
+        check_rank("output padding", self.output_padding.len(), rank)?;
+        if !self.is_transposed && self.output_padding.iter().any(|&extra| extra > 0) {
+            return Err(Error::Invalid {
+                field: "output padding",
+                expected: "zero unless the convolution is transposed",
+            });
+        }
+        (0..rank).map(|axis| self.spatial_axis(axis)).collect()
+    }
+
+    fn spatial_axis(&self, axis: usize) -> Result<Axis> {
+        let (input, taps, stride, dilation) =
+            (self.image[axis], self.kernel[axis], self.strides[axis], self.dilations[axis]);
+        for (field, value) in
+            [("image extent", input), ("kernel extent", taps), ("stride", stride), ("dilation", dilation)]
+        {
+            check_positive(field, value)?;
+        }
+        let ((before, after), extra) = (self.padding[axis], self.output_padding[axis]);
+        check_extent("padding", before.unsigned_abs().max(after.unsigned_abs()).max(extra))?;
+        let reach = (taps - 1) * dilation + 1;
+        let output = if self.is_transposed {
+            check_extent("the span of the kernel", reach)?;
+            let uncropped = (input - 1) * stride + reach + extra;
+            let too_much =
+                Error::Invalid { field: "a transposed convolution's padding", expected: "less than its output" };
+            uncropped.checked_add_signed(-before - after).filter(|&output| output > 0).ok_or(too_much)?
+        } else {
+            let padded = input as i64 + (before + after) as i64;
+            if reach as i64 > padded {
+                return Err(Error::KernelTooLarge { axis, kernel: reach, padded });
+            }
+            (padded as usize - reach) / stride + 1
+        };
+        Ok(Axis { input, output, taps, stride, dilation: if taps > 1 { dilation } else { 1 }, before })
+    }
+}
+
+fn check_positive(field: &'static str, value: usize) -> Result<()> {
+    if value == 0 { Err(Error::Zero { field }) } else { check_extent(field, value) }
+}

@@ -1,0 +1,221 @@
+//! A checked convolution in one form for all ranks: batch, three spatial axes, channels.
+
+use std::ops::Range;
+
+use kernelsmith_codegen::generators::contract::{Product, Window};
+
+use crate::plan::Format;
+use crate::plan::cost::Machine;
+use crate::problem::{Sink, merge_axes};
+
+/// The index of the channels among a tensor's five strides.
+pub(super) const CHANNELS: usize = 4;
+
+/// One axis of the pixels. The batch is an axis with one tap.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Axis {
+    pub input: usize,
+    pub output: usize,
+    pub taps: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    /// Padding before the image.
+    pub before: isize,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Geometry {
+    pub axes: [Axis; 4],
+    pub groups: usize,
+    /// Input channels in each group.
+    pub inputs: usize,
+    /// Output channels in each group.
+    pub outputs: usize,
+    pub source: [usize; 5],
+    pub sink: Sink,
+}
+
+impl Axis {
+    pub fn pointwise(extent: usize) -> Axis {
+        Axis { input: extent, output: extent, taps: 1, stride: 1, dilation: 1, before: 0 }
+    }
+
+    pub fn window(&self) -> Window {
+        Window {
+            taps: self.taps,
+            stride: self.stride,
+            dilation: self.dilation,
+            before: self.before,
+            extent: self.input,
+        }
+    }
+
+    /// Whether each output reads exactly one input.
+    pub fn is_pointwise(&self) -> bool {
+        self.taps == 1 && self.before == 0 && (self.output - 1) * self.stride < self.input
+    }
+
+    /// The most inputs that this many neighbouring outputs span.
+    pub fn span(&self, outputs: usize) -> usize {
+        ((outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1).min(self.input)
+    }
+
+    /// The most of them that a patch holds: no more than a strip for each tap.
+    pub fn staged(&self, outputs: usize) -> usize {
+        self.span(outputs).min(self.taps.saturating_mul((outputs - 1) * self.stride + 1))
+    }
+
+    /// The inputs that these outputs span.
+    pub fn inputs(&self, outputs: &Range<usize>) -> Range<usize> {
+        let window = self.window();
+        self.clip(window.position(outputs.start, 0)..window.position(outputs.end - 1, self.taps - 1) + 1)
+    }
+
+    /// Those of `positions` that are inside the image.
+    pub fn clip(&self, positions: Range<isize>) -> Range<usize> {
+        let [start, end] = [positions.start, positions.end].map(|end| end.clamp(0, self.input as isize) as usize);
+        start..end
+    }
+
+    /// About how many taps of an output are inside the image.
+    pub fn mean_taps(&self) -> f32 {
+        let reach = |tap| self.window().rows_inside(tap, self.output).len() as f32;
+        self.taps as f32 * (reach(0) + 2.0 * reach(self.taps / 2) + reach(self.taps - 1)).max(1.0)
+            / (4 * self.output) as f32
+    }
+}
+
+impl Geometry {
+    /// `source` and `sink` have strides in logical order. An empty batch, which is never run, is planned as one image.
+    pub fn new(
+        batch: usize,
+        spatial: &[Axis],
+        [groups, inputs, outputs]: [usize; 3],
+        source: &[usize],
+        sink: &Sink,
+    ) -> Geometry {
+        let first_spatial = CHANNELS - spatial.len();
+        let mut axes = [Axis::pointwise(1); 4];
+        axes[0] = Axis::pointwise(batch.max(1));
+        axes[first_spatial..].copy_from_slice(spatial);
+        let reorder = |logical: &[usize]| {
+            let mut strides = [logical[0], 0, 0, 0, logical[1]];
+            strides[first_spatial..CHANNELS].copy_from_slice(&logical[2..]);
+            strides
+        };
+        let sink = sink.with_axes(|logical| reorder(logical).to_vec());
+        let mut geometry = Geometry { axes, groups, inputs, outputs, source: reorder(source), sink };
+        geometry.merge_pointwise_axes();
+        geometry
+    }
+
+    /// Makes long rows out of short ones, where the kernel does not reach across them.
+    fn merge_pointwise_axes(&mut self) {
+        let mut pointwise = Vec::new();
+        for (index, axis) in self.axes.iter_mut().enumerate() {
+            // An axis that the source is contiguous along keeps its stride, so that it can be transposed in vectors.
+            if axis.is_pointwise() && (axis.stride == 1 || self.source[index] != 1) {
+                self.source[index] *= axis.stride.min(axis.input);
+                pointwise.push(index);
+            }
+        }
+        let mut extents = self.axes.map(|axis| axis.output);
+        let mut tensors: Vec<&mut [usize]> = self.sink.strides.iter_mut().map(Vec::as_mut_slice).collect();
+        tensors.push(&mut self.source);
+        // The batch stays apart from spatial axes that have taps, since tiles run along those.
+        let last_with_taps = (0..CHANNELS).rfind(|axis| !pointwise.contains(axis));
+        merge_axes(pointwise.iter().copied().filter(|&axis| Some(axis) > last_with_taps), &mut extents, &mut tensors);
+        pointwise.into_iter().for_each(|axis| self.axes[axis] = Axis::pointwise(extents[axis]));
+    }
+
+    pub fn pixels(&self) -> usize {
+        self.axes.iter().map(|axis| axis.output).product()
+    }
+
+    /// The input pixels that one more output pixel brings in.
+    pub fn new_pixels(&self) -> usize {
+        self.axes.iter().map(|axis| axis.stride.min(axis.taps)).product()
+    }
+
+    /// The elements of the source that are read, and of the destination.
+    pub fn activations(&self) -> f32 {
+        self.pixels() as f32
+            * self.groups as f32
+            * (self.new_pixels() as f32 * self.inputs as f32 + self.outputs as f32)
+    }
+
+    /// The products in one output's sum.
+    pub fn terms(&self) -> usize {
+        self.taps().iter().product::<usize>() * self.inputs
+    }
+
+    pub fn taps(&self) -> [usize; 3] {
+        [1, 2, 3].map(|axis| self.axes[axis].taps)
+    }
+
+    pub fn source_is_channels_last(&self) -> bool {
+        self.source[CHANNELS] == 1 || self.groups * self.inputs == 1
+    }
+
+    pub fn destination_is_channels_last(&self) -> bool {
+        self.sink.destination()[CHANNELS] == 1 || self.groups * self.outputs == 1
+    }
+
+    /// The product that puts several groups in a vector.
+    pub fn grouped(&self) -> Product {
+        Product::Grouped { inputs: self.inputs, outputs: self.outputs }
+    }
+
+    /// The number of separate weight matrices, and the columns in each, when they are multiplied as `product`.
+    pub fn slabs(&self, product: Product) -> (usize, usize) {
+        if product == self.grouped() { (1, self.groups * self.outputs) } else { (self.groups, self.outputs) }
+    }
+
+    /// The extra time where each group takes only part of a cache line, which its neighbours then fetch again.
+    /// At most `between` elements pass before they do.
+    pub fn split_lines(&self, machine: &Machine, product: Product, between: f32) -> f32 {
+        let refetched =
+            |channels: usize| (self.groups * 16usize.saturating_sub(channels)) as f32 * self.pixels() as f32;
+        let elements = if self.slabs(product).0 > 1 { refetched(self.inputs) + refetched(self.outputs) } else { 0.0 };
+        2.0 * machine.stream(elements, elements.min(between))
+    }
+
+    /// The extra time where the images are read and written once for each section of their channels, in runs that
+    /// are too short to prefetch well.
+    pub fn scattered(&self, machine: &Machine, sections: usize) -> f32 {
+        let touched = |channels: usize| match self.groups * channels / sections {
+            64.. => 0.0,
+            run if run.is_power_of_two() || run.is_multiple_of(16) => run.max(16) as f32,
+            run => (run + 15) as f32,
+        };
+        let elements = sections as f32
+            * self.pixels() as f32
+            * (self.new_pixels() as f32 * touched(self.inputs) + touched(self.outputs));
+        if sections > 1 { machine.stream(elements, 4.0 * self.activations()) } else { 0.0 }
+    }
+
+    /// The input channels of a slab that these of its columns read.
+    pub fn inputs_of(&self, product: Product, columns: &Range<usize>) -> Range<usize> {
+        let first_input = |column: usize| column / self.outputs * self.inputs;
+        if product == self.grouped() { first_input(columns.start)..first_input(columns.end) } else { 0..self.inputs }
+    }
+
+    /// The direct format for panels of this width.
+    pub fn format(&self, product: Product, width: usize) -> Format {
+        let (slabs, columns) = self.slabs(product);
+        Format {
+            slabs: [slabs].into_iter().collect(),
+            columns,
+            width,
+            taps: self.taps(),
+            inputs: self.inputs,
+            winograd: None,
+        }
+    }
+
+    /// The products to try, or those that can read weights in the format `packed`.
+    pub fn products(&self, packed: Option<&Format>) -> impl Iterator<Item = Product> {
+        let all = [Product::Outer, Product::Dot].into_iter().chain((self.groups > 1).then_some(self.grouped()));
+        all.filter(move |&product| packed.is_none_or(|packed| packed.slabs[..] == [self.slabs(product).0]))
+    }
+}

@@ -1,0 +1,226 @@
+//! The gradient for a convolution's weights and bias.
+
+mod blocks;
+mod choose;
+mod direct;
+mod follow;
+mod winograd;
+mod writer;
+
+use std::sync::Arc;
+
+use kernelsmith_isa::Cpu;
+
+use self::blocks::Blocks;
+use super::Conv;
+use super::check::Checked;
+use super::geometry::{Axis, Geometry};
+use crate::plan::choices::Chooser;
+use crate::plan::cost::Machine;
+use crate::plan::{
+    Address, Blueprint, Call, FilterStrides, KernelList, Key, Outline, Plan, Program, Spelling, Tensors, planned,
+};
+use crate::problem::{Algorithm, Error, Result, Sink, Tensor};
+use crate::runtime::Threads;
+use crate::stored::record;
+
+/// The descriptor of the gradient for a convolution's weights. See [`Conv::weight_gradient`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct WeightGradient {
+    conv: Conv,
+    has_bias: bool,
+    accumulates: bool,
+}
+
+record!(WeightGradient { conv: "conv", has_bias: "bias", accumulates: "accumulate" });
+
+/// A weight gradient with its kernels. It is immutable, cheap to clone, and may run on many threads at once.
+#[derive(Clone, Debug)]
+pub struct WeightGradientPlan(Arc<Plan<Signature>>);
+
+#[derive(Debug)]
+struct Signature {
+    source: Tensor,
+    output_gradient: Tensor,
+    filter: Tensor,
+    bias: Option<Tensor>,
+}
+
+/// Takes the source and the output's gradient, and writes the filter's gradient and then the bias's.
+#[derive(Debug)]
+struct Gradients {
+    weights: Blocks,
+    /// The weight gradient of a convolution with one tap, whose source is all ones.
+    bias: Option<Blocks>,
+    /// A transposed convolution has the weight gradient of an ordinary one, with the two images swapped.
+    swaps_images: bool,
+}
+
+impl Conv {
+    /// The gradient for the filter, in the filter's layout. It follows this descriptor's layouts, algorithm and
+    /// accuracy budget, and takes the gradient of the output before any post-op.
+    pub fn weight_gradient(&self) -> WeightGradient {
+        WeightGradient { conv: Conv { post_ops: Vec::new(), ..self.clone() }, has_bias: false, accumulates: false }
+    }
+}
+
+impl WeightGradient {
+    /// Also computes the gradient for a bias: one number for each output channel.
+    pub fn bias(self) -> WeightGradient {
+        WeightGradient { has_bias: true, ..self }
+    }
+
+    /// Adds to the gradients instead of overwriting them.
+    pub fn accumulate(self) -> WeightGradient {
+        WeightGradient { accumulates: true, ..self }
+    }
+
+    fn blueprint(&self, cpu: &Cpu, chooser: &mut Chooser) -> Result<Blueprint<Signature>> {
+        let (conv, machine, mut kernels) = (&self.conv, Machine::new(cpu), KernelList::default());
+        let Checked { source, filter, destination, axes, .. } = conv.check()?;
+        filter.check_writable()?;
+        let mut blocks = |geometry: Geometry, filter: &FilterStrides, algorithm| {
+            let mut choice = choose::choose(&geometry, &machine, algorithm, conv.accuracy.get())?;
+            if chooser.begin() {
+                choice = follow::follow(&geometry, &machine, (algorithm, conv.accuracy.get()), choice, chooser)?;
+            }
+            Ok::<_, Error>(Blocks::new(geometry, choice, filter, self.accumulates, conv.batch == 0, &mut kernels))
+        };
+
+        let ordinary = if conv.is_transposed { conv.data_gradient()?.check()? } else { conv.check()? };
+        let geometry = ordinary.geometry(&ordinary.axes, &Sink::plain(&ordinary.destination));
+        let weights = blocks(geometry, &ordinary.filter_strides, conv.algorithm)?;
+        let (mut bias_blocks, mut bias) = (None, None);
+        if self.has_bias {
+            let axes: Vec<Axis> = axes.iter().map(|axis| Axis::pointwise(axis.output)).collect();
+            let ones = vec![0; axes.len() + 2];
+            let geometry =
+                Geometry::new(conv.batch, &axes, [1, 1, conv.out_channels], &ones, &Sink::plain(&destination));
+            bias_blocks = Some(blocks(geometry, &FilterStrides::new(&[0], 0, 1), Algorithm::Direct)?);
+            bias = Some(Tensor::dense("the bias gradient", vec![conv.out_channels], 0..1)?);
+        }
+        let program = Box::new(Gradients { weights, bias: bias_blocks, swaps_images: conv.is_transposed });
+        Ok(Blueprint {
+            cpu: *cpu,
+            signature: Signature { source, output_gradient: destination, filter, bias },
+            program,
+            kernels,
+        })
+    }
+}
+
+impl Key for WeightGradient {
+    fn canonical(&self) -> Option<WeightGradient> {
+        Some(WeightGradient { conv: self.conv.canonical()?, ..*self })
+    }
+}
+
+impl Spelling<Signature> for WeightGradient {
+    fn own_signature(&self, shared: &Signature) -> Result<Signature> {
+        let Checked { source, filter, destination, .. } = self.conv.check()?;
+        Ok(Signature { source, output_gradient: destination, filter, bias: shared.bias.clone() })
+    }
+}
+
+planned!(WeightGradient => WeightGradientPlan);
+
+impl WeightGradientPlan {
+    /// The forward pass's image, which [`run`](Self::run) expects.
+    pub fn input(&self) -> &Tensor {
+        &self.0.signature().source
+    }
+
+    /// The gradient of the forward pass's output, which [`run`](Self::run) expects.
+    pub fn output_gradient(&self) -> &Tensor {
+        &self.0.signature().output_gradient
+    }
+
+    /// The filter's gradient, which [`run`](Self::run) writes.
+    pub fn filter(&self) -> &Tensor {
+        &self.0.signature().filter
+    }
+
+    /// Computes the filter's gradient, and the bias's if the descriptor said [`bias`](WeightGradient::bias).
+    ///
+    /// The bits of the result do not depend on the threads. Apart from waking workers, it takes no lock, allocates
+    /// nothing and generates no code.
+    pub fn run(
+        &self,
+        input: &[f32],
+        output_gradient: &[f32],
+        filter_gradient: &mut [f32],
+        bias_gradient: Option<&mut [f32]>,
+        scratch: &mut [u8],
+        threads: &Threads,
+    ) -> Result<()> {
+        let signature = self.0.signature();
+        signature.source.check_slice(input)?;
+        signature.output_gradient.check_slice(output_gradient)?;
+        signature.filter.check_slice(filter_gradient)?;
+        let mut tensors = Tensors::new(&[input, output_gradient], filter_gradient, &[]);
+        match (&signature.bias, bias_gradient) {
+            (Some(tensor), Some(slice)) => {
+                tensor.check_slice(slice)?;
+                tensors.sink[1] = Address::of_mut(slice);
+            }
+            (None, None) => {}
+            _ => {
+                return Err(Error::Invalid {
+                    field: "the bias gradient",
+                    expected: "given exactly if the descriptor said `bias`",
+                });
+            }
+        }
+        // SAFETY: every length was checked above, and the borrows keep the outputs apart from the rest.
+        unsafe { self.0.launch(Some(tensors), scratch, threads) }
+    }
+}
+
+impl Gradients {
+    fn all(&self) -> impl Iterator<Item = &Blocks> {
+        [&self.weights].into_iter().chain(&self.bias)
+    }
+}
+
+impl Program for Gradients {
+    fn slot_bytes(&self) -> usize {
+        self.all().map(Blocks::slot_bytes).max().unwrap_or(0)
+    }
+
+    fn most_tasks(&self) -> usize {
+        self.all().map(Blocks::most_tasks).max().unwrap_or(0)
+    }
+
+    fn common_bytes(&self) -> usize {
+        self.all().map(Blocks::common_bytes).max().unwrap_or(0)
+    }
+
+    fn cycles(&self) -> f32 {
+        self.all().map(Blocks::cycles).sum()
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.all().map(Blocks::heap_bytes).sum()
+    }
+
+    fn outline(&self, workers: usize) -> Outline {
+        let mut outline = self.weights.outline(workers);
+        self.bias
+            .iter()
+            .for_each(|bias| outline.append(Outline { choices: Vec::new(), ..bias.outline(workers) }, 1, 1));
+        outline
+    }
+
+    unsafe fn run(&self, call: &Call) {
+        let (source, gradient) = (call.tensors.inputs[0], call.tensors.inputs[1]);
+        let weights = (&self.weights, if self.swaps_images { [gradient, source] } else { [source, gradient] });
+        let bias = self.bias.as_ref().map(|bias| (bias, [Address::of(&[1f32]), gradient]));
+        for ((blocks, images), &output) in [weights].into_iter().chain(bias).zip(&call.tensors.sink) {
+            let tensors =
+                Tensors { inputs: images.into_iter().collect(), sink: [output; 2].into_iter().collect(), extent: 0 };
+            // SAFETY: each was planned for these tensors, and the scratch suits both.
+            unsafe { blocks.run(&call.on(&tensors)) };
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Sums a weight gradient in Winograd's points.
+//!
+//! The forward pass is `Output ((Filter g) * (Input d))`, so the gradient for `g` is `Filter' ((Output' dy) * (Input d))`
+//! with the transposed matrices. The products of a chunk of tiles are summed before they are transformed back.
+
+use std::ops::Range;
+
+use kernelsmith_codegen::generators::contract::{AStrides, BStrides, Contract, Tile, argument as contract};
+use kernelsmith_codegen::generators::transform::argument;
+use kernelsmith_codegen::winograd::{AxisTile, Stage};
+use kernelsmith_isa::MAX_LANES;
+
+use super::blocks::{Block, COLUMNS, INPUTS};
+use crate::operations::conv::geometry::{CHANNELS, Geometry};
+use crate::operations::conv::winograd::{Image, Points, Reader, Tiling, is_finite, pieces};
+use crate::plan::cost::{even_block, stream_rate, unaliased};
+use crate::plan::{Address, Call, ContractArguments, KernelId, KernelList, ScratchLayout, piece};
+
+/// Inputs that are multiplied before they are transformed back: few enough for their points to stay in the cache.
+const ROWS_AT_ONCE: usize = 18;
+
+/// What the planner chose.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct WinogradChoice {
+    pub axes: [AxisTile; 3],
+    pub tile: Tile,
+    /// Tiles that are summed in registers.
+    pub chunk: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct WinogradSums {
+    choice: WinogradChoice,
+    pub tiling: Tiling,
+    /// For the source, and for the output's gradient.
+    readers: [Reader; 2],
+    /// The offset of each reader's results, and the strides of their tiles and points.
+    points: [[usize; 3]; 2],
+    /// For a whole chunk, and for the last.
+    products: [KernelId; 2],
+    rows_at_once: usize,
+    /// The offset of the products' sums, and the stride of their rows.
+    sums: (usize, usize),
+    back: KernelId,
+    check: usize,
+    tap_strides: [usize; 5],
+}
+
+impl WinogradSums {
+    pub fn new(
+        geometry: &Geometry,
+        choice: WinogradChoice,
+        block: [usize; 5],
+        tap_strides: [usize; 5],
+        scratch: &mut ScratchLayout,
+        list: &mut KernelList,
+    ) -> WinogradSums {
+        let (WinogradChoice { axes, tile, chunk }, lanes) = (choice, choice.tile.lanes);
+        let tiling = Tiling::new(geometry, axes, false);
+        let source = Image { strides: geometry.source, is_channels_last: geometry.source_is_channels_last() };
+        let strides = std::array::from_fn(|axis| geometry.sink.destination()[axis]);
+        let gradient = Image { strides, is_channels_last: geometry.destination_is_channels_last() };
+        let readers = [
+            Reader::new(&tiling, tiling.transform(Stage::Input, lanes, geometry.inputs % lanes), source, scratch, list),
+            Reader::new(
+                &tiling,
+                tiling.transform(Stage::OutputGradient, lanes, geometry.outputs % lanes),
+                gradient,
+                scratch,
+                list,
+            ),
+        ];
+        // The kernel computes whole tiles. What it reads past the real rows and columns is never transformed back.
+        let points = [block[INPUTS].next_multiple_of(tile.rows), tile.columns].map(|channels| {
+            let row = unaliased(channels);
+            let plane = unaliased(chunk * row);
+            [scratch.reserve(tiling.points * plane), row, plane]
+        });
+        let (rows_at_once, sums_row) =
+            (even_block(block[INPUTS], ROWS_AT_ONCE, tile.rows), unaliased(tiling.points * tile.columns));
+        let products = list.add_with_last(tiling.tiles, chunk, |depth| {
+            let a = AStrides { row: 1, depth: points[0][1], panel: points[0][2] };
+            let b = BStrides { depth: points[1][1], column: 1, panel: points[1][2], padded: true };
+            let streams = [stream_rate(lanes, rows_at_once as f32)].into_iter().collect();
+            Contract {
+                streams,
+                ..Contract::new(tile, [tile.rows, tiling.points * tile.columns, depth], a, b, sums_row)
+            }
+        });
+        let (sums, check) = ((scratch.reserve(rows_at_once * sums_row), sums_row), scratch.reserve(MAX_LANES));
+        let back = list.add(tiling.transform(Stage::FilterGradient, lanes, 0));
+        WinogradSums { choice, tiling, readers, points, products, rows_at_once, sums, back, check, tap_strides }
+    }
+
+    pub fn chunks(&self) -> usize {
+        self.tiling.tiles.div_ceil(self.choice.chunk)
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.readers.iter().map(Reader::heap_bytes).sum()
+    }
+
+    /// Adds these chunks to the block's sums. Where a sum is not finite, its panel's first is made NaN as a mark.
+    ///
+    /// # Safety
+    /// The call's inputs are the two images, and the scratch and the block's sums are this worker's own.
+    pub unsafe fn add(&self, geometry: &Geometry, worker: (&Call, Address), block: &Block, chunks: Range<usize>) {
+        let (WinogradChoice { tile, chunk, .. }, (call, scratch)) = (self.choice, worker);
+        let inputs = &block.ranges[INPUTS];
+        let images = [
+            call.tensors.inputs[0].plus(block.slab * geometry.inputs * geometry.source[CHANNELS]),
+            call.tensors.inputs[1].plus(block.slab * geometry.outputs * geometry.sink.destination()[CHANNELS]),
+        ];
+        for tiles in chunks.map(|index| piece(index, chunk, self.tiling.tiles)) {
+            let read = |image: usize, channels: Range<usize>| {
+                let [offset, tile, point] = self.points[image];
+                let to = Points {
+                    origin: scratch.plus_bytes(offset).origin(&[tiles.start, channels.start], &[tile, 1]),
+                    tile,
+                    point,
+                };
+                // SAFETY: the channels are inside the image, and the scratch has room for a chunk of them.
+                unsafe {
+                    self.readers[image].read(
+                        worker,
+                        &self.tiling,
+                        (images[image], to),
+                        tiles.clone(),
+                        channels,
+                        |_, _, _| (),
+                    )
+                };
+            };
+            read(0, inputs.clone());
+            for panel in block.panels(tile.columns) {
+                read(1, panel.ranges[COLUMNS].clone());
+                for rows in inputs
+                    .clone()
+                    .step_by(self.rows_at_once)
+                    .map(|start| start..inputs.end.min(start + self.rows_at_once))
+                {
+                    // SAFETY: both images' points were just computed, and the sums are the caller's.
+                    unsafe {
+                        self.multiply(worker, rows.start - inputs.start, rows.len(), tiles.len());
+                        if !self.transform_back(worker, block, rows, &panel.ranges[COLUMNS]) {
+                            *panel.first(&self.tap_strides).pointer() = f32::NAN;
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    unsafe fn multiply(&self, (call, scratch): (&Call, Address), first_row: usize, rows: usize, tiles: usize) {
+        let mut arguments =
+            ContractArguments::new(0..rows.next_multiple_of(self.choice.tile.rows), 0..self.tiling.points);
+        let [a, b] = self.points.map(|[offset, ..]| scratch.plus_bytes(offset));
+        arguments.set(contract::A, a.plus(first_row));
+        arguments.set(contract::B, b);
+        arguments.set(contract::C, scratch.plus_bytes(self.sums.0));
+        arguments.set(contract::STREAMS, b.plus(self.points[1][2]));
+        // SAFETY: all three arrays were sized for whole register tiles.
+        unsafe { call.kernel(self.products[usize::from(tiles < self.choice.chunk)]).call(&arguments.0) };
+    }
+
+    unsafe fn transform_back(
+        &self,
+        (call, scratch): (&Call, Address),
+        block: &Block,
+        rows: Range<usize>,
+        panel: &Range<usize>,
+    ) -> bool {
+        let (tile, check) = (self.choice.tile, scratch.plus_bytes(self.check));
+        let mut arguments = [0; argument::COUNT];
+        arguments[argument::FROM_SLOTS] = tile.columns * size_of::<f32>();
+        arguments[argument::TO_SLOTS] = self.tap_strides[2] * size_of::<f32>();
+        arguments[argument::WORK] = scratch.plus_bytes(self.readers[0].work).0;
+        arguments[argument::CHECK] = check.0;
+        rows.enumerate().all(|(row, input)| {
+            pieces(0..panel.len()).all(|piece| {
+                arguments[argument::CHANNELS] = piece.len();
+                arguments[argument::FROM] = scratch.plus_bytes(self.sums.0).plus(row * self.sums.1 + piece.start).0;
+                arguments[argument::TO] =
+                    block.sums.plus(input * self.tap_strides[INPUTS] + panel.start + piece.start).0;
+                // SAFETY: the block has all taps, evenly spaced, in rows of whole vectors, and the kernel writes `check`.
+                unsafe {
+                    call.kernel(self.back).call(&arguments);
+                    is_finite(check, tile.lanes)
+                }
+            })
+        })
+    }
+}

@@ -1,0 +1,228 @@
+//! Reads tiles from an image of any layout and transforms them to points.
+
+use std::ops::Range;
+
+use crossbeam_utils::CachePadded;
+use kernelsmith_codegen::generators::contract::Window;
+use kernelsmith_codegen::generators::map::Map;
+use kernelsmith_codegen::generators::transform::{MAX_CHANNELS, Transform, argument};
+use kernelsmith_codegen::winograd::Stage;
+
+use super::tiling::{Run, Tiling, pieces};
+use crate::operations::conv::geometry::CHANNELS;
+use crate::plan::{Address, Call, KernelId, KernelList, ScratchLayout};
+
+/// What slots on padding read. They are aimed at its start again whenever the channels reach its end.
+static ZEROS: CachePadded<[f32; 32 * MAX_CHANNELS]> = CachePadded::new([0.0; _]);
+
+/// An array of transformed tiles.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::operations::conv) struct Points {
+    /// Where tile 0 and channel 0 would be.
+    pub origin: Address,
+    pub tile: usize,
+    pub point: usize,
+}
+
+/// Where one piece of the channels is in each slot of a tile.
+#[derive(Clone, Copy)]
+pub(in crate::operations::conv) struct Slots {
+    pub base: Address,
+    /// Each slot's offset from the base, in bytes.
+    pub table: Address,
+}
+
+/// What a reader reads.
+pub(in crate::operations::conv) struct Image {
+    pub strides: [usize; 5],
+    pub is_channels_last: bool,
+}
+
+#[derive(Debug)]
+pub(in crate::operations::conv) struct Reader {
+    /// For each axis, a window whose taps are one tile's slots.
+    windows: [Window; 3],
+    /// The slots from one tile of a row to the next.
+    step: usize,
+    strides: [usize; 5],
+    pub kernel: KernelId,
+    /// The offset of a patch of the image and the kernel that fills it, if the image is not channels-last.
+    patch: Option<(usize, KernelId)>,
+    /// Tiles of one row that go through the patch together.
+    run: usize,
+    /// How far apart the slots of each axis are in memory.
+    pub slot_strides: [usize; 3],
+    /// The same in the table of slots.
+    table_strides: [usize; 3],
+    /// The offset in bytes of each slot of a tile that no padding touches.
+    interior_table: Vec<usize>,
+    /// Offsets in a worker's scratch.
+    table: usize,
+    pub work: usize,
+}
+
+impl Reader {
+    /// Reads the source for `Stage::Input`, and otherwise an image of the destination's size.
+    pub fn new(
+        tiling: &Tiling,
+        transform: Transform,
+        image: Image,
+        scratch: &mut ScratchLayout,
+        list: &mut KernelList,
+    ) -> Reader {
+        let windows = tiling.windows(transform.stage == Stage::Input);
+        let (slots, step) = (windows.map(|window| window.taps), tiling.axes[2].1.outputs * windows[2].stride);
+        let run = if image.is_channels_last { 1 } else { tiling.run_length(step) };
+        let mut slot_strides = tiling.dilated(&image.strides);
+        let patch = (!image.is_channels_last).then(|| {
+            let ([depth, height, _], width) = (slots, (run - 1) * step + slots[2]);
+            let source = [&slot_strides[..], &[image.strides[CHANNELS]]].concat();
+            slot_strides = [height * width, width, 1].map(|slots| slots * MAX_CHANNELS);
+            let extents = [depth, height, width, usize::MAX].map(Map::up_to);
+            let copy = Map::copy(extents.to_vec(), [&slot_strides[..], &[1]].concat(), source);
+            (scratch.reserve(depth * slot_strides[0]), list.add(copy))
+        });
+        let mut reader = Reader {
+            table: scratch.reserve(slots.iter().product::<usize>() * size_of::<usize>() / size_of::<f32>()),
+            work: scratch.reserve(transform.work_elements()),
+            kernel: list.add(transform),
+            table_strides: tiling.slot_order(slots),
+            interior_table: Vec::new(),
+            strides: image.strides,
+            windows,
+            step,
+            patch,
+            run,
+            slot_strides,
+        };
+        let mut table = vec![0; slots.iter().product()];
+        reader.fill_table(&mut table, &slots.map(|slots| 0..slots), 0);
+        reader.interior_table = table;
+        reader
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        size_of_val(&self.interior_table[..])
+    }
+
+    /// The slots in a tile.
+    pub fn slots(&self) -> usize {
+        self.interior_table.len()
+    }
+
+    /// The most channels that are read at once. A patch holds one piece, and otherwise the zeros are the limit.
+    pub fn most_fetched(&self) -> usize {
+        if self.patch.is_some() { MAX_CHANNELS } else { ZEROS.len() }
+    }
+
+    /// Transforms these channels of `tiles`, from the image whose channel 0 is at `image`. Each piece of each tile is
+    /// first shown to `inspect`, which so brings it into the nearest cache for the transform.
+    ///
+    /// # Safety
+    /// The image has these channels, `to` has room for them in whole vectors, and `scratch` is the worker's own.
+    pub unsafe fn read(
+        &self,
+        worker @ (call, scratch): (&Call, Address),
+        tiling: &Tiling,
+        (image, to): (Address, Points),
+        tiles: Range<usize>,
+        channels: Range<usize>,
+        mut inspect: impl FnMut(usize, Range<usize>, Slots),
+    ) {
+        let together = self.most_fetched();
+        let next_tile = self.step.wrapping_mul(self.slot_strides[2]);
+        let mut arguments = [0; argument::COUNT];
+        arguments[argument::TO_SLOTS] = to.point * size_of::<f32>();
+        arguments[argument::WORK] = scratch.plus_bytes(self.work).0;
+        for run in tiling.runs(tiles, self.run) {
+            for start in channels.clone().step_by(together) {
+                let group = start..channels.end.min(start + together);
+                // SAFETY: as the caller promises.
+                let first_slot = unsafe { self.fetch(worker, tiling, image, &run, group.clone()) };
+                for (index, tile) in run.tiles.clone().enumerate() {
+                    let first_slot = first_slot.plus(index * next_tile);
+                    // SAFETY: the scratch is the worker's own.
+                    let table = unsafe { self.table(scratch, first_slot, tiling.corner(&run, tile)) };
+                    arguments[argument::FROM_SLOTS] = table.0;
+                    for piece in pieces(group.clone()) {
+                        let base = first_slot.plus(piece.start - group.start);
+                        let ahead =
+                            if piece.end < group.end { base.plus(MAX_CHANNELS) } else { first_slot.plus(next_tile) };
+                        arguments[argument::AHEAD] = ahead.0;
+                        arguments[argument::CHANNELS] = piece.len();
+                        arguments[argument::FROM] = base.0;
+                        arguments[argument::TO] = to.origin.plus(tile * to.tile + piece.start).0;
+                        inspect(tile, piece, Slots { base, table });
+                        // SAFETY: each slot is in a pixel that was fetched, or in the zeros, which outlast the group.
+                        unsafe { call.kernel(self.kernel).call(&arguments) };
+                    }
+                }
+            }
+        }
+    }
+
+    /// Makes the slots of `run` that are inside the image readable at [`slot_strides`](Self::slot_strides), with
+    /// contiguous channels. Returns where the first of `channels` is, or would be, in slot 0.
+    ///
+    /// # Safety
+    /// As for [`read`](Self::read). The `channels` are no more than [`most_fetched`](Self::most_fetched).
+    pub unsafe fn fetch(
+        &self,
+        (call, scratch): (&Call, Address),
+        tiling: &Tiling,
+        image: Address,
+        run: &Run,
+        channels: Range<usize>,
+    ) -> Address {
+        let [d, h, w] = [0, 1, 2].map(|axis| self.windows[axis].position(run.corner[axis + 1], 0) as usize);
+        let first_slot = image.at(&[run.corner[0], d, h, w, channels.start], &self.strides);
+        let Some((offset, copy)) = self.patch else { return first_slot };
+        let (patch, inside) = (scratch.plus_bytes(offset), self.inside(run.corner, run.tiles.len()));
+        let extents = [inside[0].len(), inside[1].len(), inside[2].len(), channels.len()];
+        if !extents.contains(&0) {
+            let skipped = inside.map(|slots| slots.start);
+            let from = first_slot.at(&skipped, &tiling.dilated(&self.strides));
+            // SAFETY: the box is clipped to the image, and the patch has room for the longest run.
+            unsafe { call.kernel(copy).map(&extents, [patch.at(&skipped, &self.slot_strides), from]) };
+        }
+        patch
+    }
+
+    /// The slots of the `tiles` tiles at `corner` that are inside the image.
+    pub fn inside(&self, corner: [usize; 4], tiles: usize) -> [Range<usize>; 3] {
+        let mut windows = self.windows;
+        windows[2].taps += (tiles - 1) * self.step;
+        [0, 1, 2].map(|axis| windows[axis].taps_inside(corner[axis + 1]))
+    }
+
+    /// The table of the slots of the tile at `corner`, whose slot 0 is at `first_slot`.
+    ///
+    /// # Safety
+    /// `scratch` is the worker's own.
+    unsafe fn table(&self, scratch: Address, first_slot: Address, corner: [usize; 4]) -> Address {
+        let inside = self.inside(corner, 1);
+        if inside.iter().map(Range::len).product::<usize>() == self.slots() {
+            return Address::of(&self.interior_table);
+        }
+        let table = scratch.plus_bytes(self.table);
+        // SAFETY: this worker's scratch has an aligned table of that length, and any bytes are valid words.
+        let entries = unsafe { std::slice::from_raw_parts_mut(table.pointer(), self.slots()) };
+        self.fill_table(entries, &inside, Address::of(&ZEROS[..]).0.wrapping_sub(first_slot.0));
+        table
+    }
+
+    /// Writes each slot's offset in bytes from slot 0, or `outside` for those that are not `inside`.
+    fn fill_table(&self, table: &mut [usize], inside: &[Range<usize>; 3], outside: usize) {
+        let bytes = |axis: usize, slot: usize| self.slot_strides[axis].wrapping_mul(slot * size_of::<f32>());
+        table.fill(outside);
+        for d in inside[0].clone() {
+            for w in inside[2].clone() {
+                let (entry, offset) =
+                    (d * self.table_strides[0] + w * self.table_strides[2], bytes(0, d).wrapping_add(bytes(2, w)));
+                inside[1]
+                    .clone()
+                    .for_each(|h| table[entry + h * self.table_strides[1]] = offset.wrapping_add(bytes(1, h)));
+            }
+        }
+    }
+}
