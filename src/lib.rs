@@ -48,7 +48,7 @@ pub use plan::{
     Cache, CacheStats, Compilation, Context, Descriptor, Explanation, KernelSummary, PackedWeights, PlanId, Plans,
     Weights, Workspace,
 };
-pub use problem::{Activation, Algorithm, Error, Layout, Operator, PostOp, Result, Spans, Tensor};
+pub use problem::{Activation, Algorithm, Element, Error, Layout, Operator, PostOp, Result, Spans, Tensor};
 pub use runtime::{Executor, KernelTime, Profile, Scratch, Threads};
 pub use stored::{Problem, bundle};
 

@@ -4,7 +4,7 @@ use super::view::row_major;
 use crate::operations::conv::Conv;
 use crate::operations::ordinary::{LayerNorm, OpPlan, Operation, Pad, Pool, Reduce, Softmax};
 use crate::plan::Context;
-use crate::problem::{Error, Layout, Result, Tensor};
+use crate::problem::{Element, Error, Layout, Result, Tensor};
 
 /// The shapes of the values that an op takes, and of the one that it gives.
 pub(super) struct Shapes {
@@ -86,6 +86,7 @@ impl Shapes {
 }
 
 fn is_row_major(tensor: &Tensor) -> bool {
-    let dense = Tensor::dense("a value", tensor.shape().into(), row_major(tensor.shape().len()).into_iter());
+    let dense =
+        Tensor::dense("a value", Element::F32, tensor.shape().into(), row_major(tensor.shape().len()).into_iter());
     dense.is_ok_and(|dense| dense.steps() == tensor.steps())
 }

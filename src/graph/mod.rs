@@ -27,7 +27,7 @@ pub use self::executable::{Elements, Executable};
 use self::formula::MAX_TENSORS;
 pub use self::op::Op;
 pub use self::partition::{NearMiss, Partition, PartitionKind, Partitions};
-use crate::problem::{Error, Layout, Result, Tensor, check_rank};
+use crate::problem::{Element, Error, Layout, Result, Tensor, check_rank};
 
 const MAX_OPS: usize = 100_000;
 
@@ -254,5 +254,5 @@ impl Node {
 
 /// The elements in a value of this shape, if it is within the limits.
 fn elements(shape: &[usize]) -> Result<usize> {
-    Tensor::new("a value", shape.to_vec(), &Layout::ChannelsFirst).map(|tensor| tensor.len())
+    Tensor::new("a value", Element::F32, shape.to_vec(), &Layout::ChannelsFirst).map(|tensor| tensor.len())
 }

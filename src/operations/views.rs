@@ -26,8 +26,8 @@ use arrayvec::ArrayVec;
 use ndarray::{ArrayRef, ArrayView4, Dimension};
 
 use crate::operations::ordinary::MAX_RANK;
-use crate::plan::{Address, PackedWeights, Plan, Weighted};
-use crate::problem::{Error, Layout, Result, Tensor};
+use crate::plan::{Address, PackedWeights, Plan, RawAddress, Weighted};
+use crate::problem::{Element, Error, Layout, Result, Scalar, Tensor};
 use crate::runtime::Threads;
 
 /// Attention's mask as a view, whose axes are batch, head, query and key.
@@ -53,7 +53,8 @@ pub(crate) struct Given<'t> {
 }
 
 impl<'t> Given<'t> {
-    pub fn new<T>(tensor: &'t Tensor, view: &ArrayRef<T, impl Dimension>) -> Result<Given<'t>> {
+    pub fn new<T: Scalar>(tensor: &'t Tensor, view: &ArrayRef<T, impl Dimension>) -> Result<Given<'t>> {
+        tensor.check_element(T::ELEMENT)?;
         let needed: Axes = tensor.shape().iter().copied().collect();
         let Some(missing) = needed.len().checked_sub(view.ndim()) else {
             return Err(unlike(tensor, "shape", view.shape(), &needed));
@@ -66,12 +67,12 @@ impl<'t> Given<'t> {
         let shape = std::iter::repeat_n(1, missing).chain(view.shape().iter().copied()).collect();
         let strides = view.strides().iter().map(|stride| stride.unsigned_abs());
         let strides = std::iter::repeat_n(0, missing).chain(strides).collect();
-        Ok(Given { tensor, needed, shape, strides, start: Address(view.as_ptr().expose_provenance()) })
+        Ok(Given { tensor, needed, shape, strides, start: RawAddress::of(view.as_ptr()).holding(T::ELEMENT) })
     }
 
     /// Like [`new`](Self::new), for a view that will be written.
     pub fn new_mut(tensor: &'t Tensor, view: &mut ArrayRef<f32, impl Dimension>) -> Result<Given<'t>> {
-        let start = Address(view.as_mut_ptr().expose_provenance());
+        let start = RawAddress::of(view.as_mut_ptr()).holding(Element::F32);
         Ok(Given { start, ..Given::new(tensor, view)? })
     }
 
@@ -128,8 +129,7 @@ impl Plan<Weighted> {
         threads: &Threads,
     ) -> Result<()> {
         let signature = self.signature();
-        let inputs =
-            [Given::new(&signature.input, input)?.address()?, Address::of(signature.check_weights(weights.into())?)];
+        let inputs = [Given::new(&signature.input, input)?.address()?, signature.check_weights(weights.into())?];
         let output = Given::new_mut(&signature.output, output)?.address()?;
         // SAFETY: each view holds its tensor, and the borrows keep the output's elements apart from the rest.
         unsafe { self.run_at(inputs, operands, output, scratch, threads) }

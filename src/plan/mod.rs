@@ -168,7 +168,7 @@ impl<S: Send + Sync + 'static> Plan<S> {
         let workers = self.check_scratch(scratch, threads)?;
         check_thread(isa)?;
         if let Some(tensors) = &tensors {
-            let common = Address::of_mut(scratch).aligned(SCRATCH_ALIGNMENT);
+            let common = RawAddress(RawAddress::of(scratch.as_mut_ptr()).0.next_multiple_of(SCRATCH_ALIGNMENT));
             let (slots, slot_bytes) = (common.plus_bytes(needs.common_bytes), needs.slot_bytes);
             let kernels = if threads.flushes_denormals() { &self.flushing } else { &self.kernels };
             let call = Call { kernels, isa, tensors, common, slots, slot_bytes, workers, threads };

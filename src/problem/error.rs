@@ -68,6 +68,10 @@ pub enum Error {
     #[error("{tensor} has {given} elements, but the plan needs exactly {needed}")]
     SliceTooLong { tensor: &'static str, given: usize, needed: usize },
 
+    /// A slice's elements are not of its tensor's type.
+    #[error("{tensor} holds {given}, but the plan needs {needed}")]
+    ElementType { tensor: &'static str, given: super::Element, needed: super::Element },
+
     /// One sequence of a run of attention has more keys than there is room for.
     #[error("sequence {sequence} has {given} keys, but the limit is {limit}")]
     KeyCount { sequence: usize, given: usize, limit: usize },

@@ -7,6 +7,8 @@ mod post_op;
 mod tensor;
 
 use kernelsmith_codegen::Expr;
+pub use kernelsmith_codegen::ir::Element;
+pub(crate) use kernelsmith_codegen::ir::Scalar;
 
 pub use activation::Activation;
 pub use algorithm::Algorithm;

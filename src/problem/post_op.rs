@@ -189,7 +189,7 @@ impl Spans {
         }
         let extent = |(axis, &extent): (usize, &usize)| if self.0 >> axis & 1 == 1 { extent } else { 1 };
         let shape = destination.shape().iter().enumerate().map(extent).collect();
-        Tensor::dense(name, shape, destination.memory_order().into_iter())
+        Tensor::dense(name, Element::F32, shape, destination.memory_order().into_iter())
     }
 }
 

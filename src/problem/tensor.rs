@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Error, Result};
+use super::{Element, Error, Result, Scalar};
 
 /// The limit on one extent, convolution stride, dilation or padding.
 const MAX_EXTENT: usize = i32::MAX as usize;
@@ -24,10 +24,11 @@ pub enum Layout {
     Strided(Vec<usize>),
 }
 
-/// The shape and strides that a plan expects of a slice.
+/// The element type, shape and strides that a plan expects of a slice.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Tensor {
     name: &'static str,
+    element: Element,
     shape: Vec<usize>,
     strides: Vec<usize>,
     len: usize,
@@ -36,6 +37,11 @@ pub struct Tensor {
 }
 
 impl Tensor {
+    /// The type of its elements.
+    pub fn element(&self) -> Element {
+        self.element
+    }
+
     /// The extent of each logical axis.
     pub fn shape(&self) -> &[usize] {
         &self.shape
@@ -62,13 +68,13 @@ impl Tensor {
         self.name
     }
 
-    pub(crate) fn new(name: &'static str, shape: Vec<usize>, layout: &Layout) -> Result<Tensor> {
+    pub(crate) fn new(name: &'static str, element: Element, shape: Vec<usize>, layout: &Layout) -> Result<Tensor> {
         let rank = shape.len();
         match layout {
-            Layout::ChannelsFirst => Tensor::dense(name, shape, 0..rank),
-            Layout::ChannelsLast => Tensor::dense(name, shape, [0].into_iter().chain(2..rank).chain([1])),
+            Layout::ChannelsFirst => Tensor::dense(name, element, shape, 0..rank),
+            Layout::ChannelsLast => Tensor::dense(name, element, shape, [0].into_iter().chain(2..rank).chain([1])),
             Layout::Strided(strides) => {
-                Ok(Tensor { max_len: usize::MAX, ..Tensor::strided(name, shape, strides.clone())? })
+                Ok(Tensor { max_len: usize::MAX, ..Tensor::strided(name, element, shape, strides.clone())? })
             }
         }
     }
@@ -76,6 +82,7 @@ impl Tensor {
     /// A tensor without gaps. `order` lists the axes from the outermost.
     pub(crate) fn dense(
         name: &'static str,
+        element: Element,
         shape: Vec<usize>,
         order: impl DoubleEndedIterator<Item = usize>,
     ) -> Result<Tensor> {
@@ -84,10 +91,10 @@ impl Tensor {
             strides[axis] = stride;
             stride.saturating_mul(shape[axis].max(1))
         });
-        Tensor::strided(name, shape, strides)
+        Tensor::strided(name, element, shape, strides)
     }
 
-    fn strided(name: &'static str, shape: Vec<usize>, strides: Vec<usize>) -> Result<Tensor> {
+    fn strided(name: &'static str, element: Element, shape: Vec<usize>, strides: Vec<usize>) -> Result<Tensor> {
         check_rank("a list of strides", strides.len(), shape.len())?;
         shape.iter().try_for_each(|&extent| check_extent("an extent", extent))?;
         let reach = |(extent, stride): (&usize, &usize)| extent.saturating_sub(1).saturating_mul(*stride);
@@ -97,7 +104,12 @@ impl Tensor {
             return Err(Error::TooLarge { what: name, limit: MAX_ELEMENTS as u64 });
         }
         let len = if shape.contains(&0) { 0 } else { span };
-        Ok(Tensor { name, shape, strides, len, max_len: len })
+        Ok(Tensor { name, element, shape, strides, len, max_len: len })
+    }
+
+    /// The same shape and strides, with elements of another type.
+    pub(crate) fn holding(self, element: Element) -> Tensor {
+        Tensor { element, ..self }
     }
 
     /// The axes from the outermost in memory.
@@ -126,14 +138,21 @@ impl Tensor {
 
     /// Whether [`check_slice`](Self::check_slice) passes.
     #[inline(always)]
-    pub(crate) fn accepts<T>(&self, slice: &[T]) -> bool {
+    pub(crate) fn accepts<T: Scalar>(&self, slice: &[T]) -> bool {
         // The usual length takes one comparison.
-        slice.len() == self.len || (self.len..=self.max_len).contains(&slice.len())
+        self.element == T::ELEMENT && (slice.len() == self.len || (self.len..=self.max_len).contains(&slice.len()))
     }
 
     #[inline]
-    pub(crate) fn check_slice<T>(&self, slice: &[T]) -> Result<()> {
+    pub(crate) fn check_slice<T: Scalar>(&self, slice: &[T]) -> Result<()> {
+        self.check_element(T::ELEMENT)?;
         self.check_length(slice.len(), self.len)
+    }
+
+    #[inline]
+    pub(crate) fn check_element(&self, given: Element) -> Result<()> {
+        let needed = self.element;
+        if given == needed { Ok(()) } else { Err(Error::ElementType { tensor: self.name, given, needed }) }
     }
 
     /// Checks the length of a slice of which a run touches only the first `needed` elements.
@@ -174,5 +193,18 @@ pub(crate) fn merge_axes(
         } else if extents[outer] > 1 {
             inner = outer;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slice_of_another_type_is_refused() {
+        let indices = Tensor::dense("the output", Element::U32, vec![2], 0..1).unwrap();
+        assert!(indices.accepts(&[0u32; 2]) && !indices.accepts(&[0f32; 2]));
+        let refusal = indices.check_slice(&[0f32; 2]).unwrap_err();
+        assert_eq!(refusal.to_string(), "the output holds f32, but the plan needs u32");
     }
 }

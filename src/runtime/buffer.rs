@@ -15,7 +15,7 @@ const ALIGNMENT: usize = 128;
 const HUGE_PAGE: usize = 2 << 20;
 
 /// Bytes that start on a cache line.
-pub(super) struct Block {
+pub(crate) struct Block {
     start: NonNull<u8>,
     bytes: usize,
     owner: Owner,
@@ -32,7 +32,7 @@ unsafe impl Send for Block {}
 unsafe impl Sync for Block {}
 
 impl Block {
-    pub(super) fn zeroed(bytes: usize, what: &'static str) -> Result<Block> {
+    pub(crate) fn zeroed(bytes: usize, what: &'static str) -> Result<Block> {
         let refused = |reason| Error::OutOfMemory { what, bytes, reason };
         if bytes < HUGE_PAGE / 2 {
             let layout = Layout::from_size_align(bytes.max(1), ALIGNMENT).expect("the size is small");
@@ -55,12 +55,12 @@ impl Block {
         Ok(Block { start, bytes, owner: Owner::Mapping { _unmapped_on_drop: mapping } })
     }
 
-    pub(super) fn as_slice(&self) -> &[u8] {
+    pub(crate) fn as_slice(&self) -> &[u8] {
         // SAFETY: the block owns this many initialised bytes.
         unsafe { slice::from_raw_parts(self.start.as_ptr(), self.bytes) }
     }
 
-    pub(super) fn as_mut_slice(&mut self) -> &mut [u8] {
+    pub(crate) fn as_mut_slice(&mut self) -> &mut [u8] {
         // SAFETY: the block owns this many initialised bytes, and is borrowed exclusively.
         unsafe { slice::from_raw_parts_mut(self.start.as_ptr(), self.bytes) }
     }
@@ -81,15 +81,11 @@ impl fmt::Debug for Block {
     }
 }
 
-/// The elements of packed weights or a workspace, starting on a cache line.
+/// The elements of a workspace, starting on a cache line.
 #[derive(Debug)]
 pub(crate) struct Buffer(Block);
 
 impl Buffer {
-    pub(crate) fn zeroed(elements: usize) -> Result<Buffer> {
-        Buffer::named("packed weights", elements)
-    }
-
     /// Zeros, for something that an error calls `what`.
     pub(crate) fn named(what: &'static str, elements: usize) -> Result<Buffer> {
         Block::zeroed(elements.saturating_mul(size_of::<f32>()), what).map(Buffer)
@@ -119,7 +115,7 @@ mod tests {
     #[test]
     fn buffers_are_zeroed_aligned_and_writable() {
         for (elements, alignment) in [(0, 64), (1, 64), (1000, 64), (1 << 18, HUGE_PAGE), (800_001, HUGE_PAGE)] {
-            let mut buffer = Buffer::zeroed(elements).unwrap();
+            let mut buffer = Buffer::named("a test", elements).unwrap();
             assert_eq!((buffer.len(), buffer.as_ptr().addr() % alignment), (elements, 0));
             assert!(buffer.iter().all(|&element| element == 0.0));
             buffer.fill(1.0);
@@ -128,7 +124,10 @@ mod tests {
 
     #[test]
     fn an_impossible_size_is_an_error() {
-        assert!(matches!(Buffer::zeroed(usize::MAX), Err(Error::OutOfMemory { what: "packed weights", .. })));
+        assert!(matches!(
+            Buffer::named("packed weights", usize::MAX),
+            Err(Error::OutOfMemory { what: "packed weights", .. })
+        ));
         assert!(matches!(
             crate::runtime::Scratch::try_new(usize::MAX / 4 * 3),
             Err(Error::OutOfMemory { what: "scratch", .. })

@@ -6,32 +6,16 @@
 mod arrange;
 mod builder;
 mod check;
+mod element;
 mod inst;
 mod print;
 
 pub use builder::Builder;
+pub use element::{Element, Scalar};
 pub use inst::*;
 
 /// The most stack that a kernel may use for locals and spills. Staying under a page avoids stack probes.
 pub const MAX_FRAME_BYTES: usize = 3584;
-
-/// The type of the elements that a kernel computes with.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Element {
-    /// IEEE 754 single precision.
-    #[default]
-    F32,
-}
-
-impl Element {
-    /// The size of one element.
-    pub const fn bytes(self) -> usize {
-        match self {
-            Element::F32 => 4,
-        }
-    }
-}
 
 /// One kernel in the IR.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

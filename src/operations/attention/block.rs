@@ -21,15 +21,14 @@ use kernelsmith_codegen::generators::contract::{
 };
 use kernelsmith_codegen::generators::map::Map;
 use kernelsmith_codegen::generators::softmax::OnlineSoftmax;
-use kernelsmith_codegen::ir::Element;
 
 use super::choose::{BlockChoice, MAX_BLOCK_QUERIES};
 use super::mask::{Diagonal, Masker};
 use super::screen::{Keys, Screen};
 use super::{FEATURE, HEAD, POSITION, Shape};
 use crate::plan::cost::{stream_rate, unaliased};
-use crate::plan::{Address, Call, ContractArguments, KernelId, KernelList, ScratchLayout};
-use crate::problem::Tensor;
+use crate::plan::{Address, Call, ContractArguments, KernelId, KernelList, Piece, RawAddress, ScratchLayout};
+use crate::problem::{Element, Tensor};
 
 /// The kernels and the scratch for blocks of one size.
 #[derive(Debug)]
@@ -46,10 +45,10 @@ pub(super) struct Block {
     /// The rows of the second product, and its panels.
     value_ranges: [usize; 2],
     /// Offsets in a worker's scratch.
-    q: usize,
-    scores: usize,
-    factors: usize,
-    pub state: usize,
+    q: Piece,
+    scores: Piece,
+    factors: Piece,
+    pub state: Piece,
     /// The elements in the staged Q, and in a [`State`]'s sums.
     q_len: usize,
     sums_len: usize,
@@ -74,7 +73,7 @@ pub(super) struct Unit {
     pub keys: Range<usize>,
     /// See [`Shape::horizon`], for that query.
     pub horizon: isize,
-    pub slot: Address,
+    pub slot: RawAddress,
     pub state: Address,
 }
 
@@ -91,8 +90,8 @@ struct State<'a> {
 struct Supply {
     /// From one key to the next, as the product reads them.
     stride: usize,
-    /// The offset of the copy in scratch, and the kernel that makes it.
-    staged: Option<(usize, KernelId)>,
+    /// The copy in scratch, and the kernel that makes it.
+    staged: Option<(Piece, KernelId)>,
     /// The elements of one key, if the keys lie end to end so that a block can be prefetched as one stream.
     streamed: usize,
 }
@@ -102,7 +101,7 @@ impl Supply {
         let (size, strides) = (tensor.shape()[FEATURE], &tensor.strides()[POSITION..]);
         let stride = if staged.is_some() { unaliased(size) } else { strides[0] };
         let copy = || Map::copy(vec![None, Some(size)], vec![stride, 1], strides.to_vec());
-        let staged = staged.map(|keys| (scratch.reserve(keys * stride), list.add(copy())));
+        let staged = staged.map(|keys| (scratch.reserve(Element::F32, keys * stride), list.add(copy())));
         Supply { stride, staged, streamed: if strides == [size, 1] { size } else { 0 } }
     }
 
@@ -113,11 +112,11 @@ impl Supply {
 
     /// # Safety
     /// The tensor has `keys` keys at `from`, and `slot` is this worker's scratch.
-    unsafe fn fetch(&self, call: &Call, from: Address, keys: usize, slot: Address) -> Address {
+    unsafe fn fetch(&self, call: &Call, from: Address, keys: usize, slot: RawAddress) -> Address {
         let Some((offset, copy)) = self.staged else { return from };
         // SAFETY: as the caller promises, and the slot has room for a whole block.
-        unsafe { call.kernel(copy).map(&[keys, 0], [slot.plus_bytes(offset), from]) };
-        slot.plus_bytes(offset)
+        unsafe { call.kernel(copy).map(&[keys, 0], [slot.piece(offset), from]) };
+        slot.piece(offset)
     }
 }
 
@@ -203,10 +202,10 @@ impl Block {
                 finish: list.add(finish),
             },
             value_ranges: [rows, columns.div_ceil(tile.columns)],
-            q: scratch.reserve(q_len),
-            scores: scratch.reserve((keys * row).next_multiple_of(softmax.step())),
-            factors: scratch.reserve(softmax.state()),
-            state: scratch.reserve(2 * softmax.state() + sums_len),
+            q: scratch.reserve(Element::F32, q_len),
+            scores: scratch.reserve(Element::F32, (keys * row).next_multiple_of(softmax.step())),
+            factors: scratch.reserve(Element::F32, softmax.state()),
+            state: scratch.reserve(Element::F32, 2 * softmax.state() + sums_len),
             slot_bytes: scratch.bytes(),
             supplies: [k, v],
             choice,
@@ -218,7 +217,7 @@ impl Block {
 
     /// The room that a state takes. It comes last in a worker's scratch.
     pub fn state_bytes(&self) -> usize {
-        self.slot_bytes - self.state
+        self.slot_bytes - self.state.offset
     }
 
     /// # Safety
@@ -283,7 +282,7 @@ impl Block {
     unsafe fn accumulate(&self, call: &Call, shape: &Shape, unit: &Unit, is_screened: bool) -> bool {
         let &Unit { query, ref keys, slot, state, .. } = unit;
         let (Block { choice, kernels, softmax, .. }, inputs) = (self, &call.tensors.inputs);
-        let [q, scores, factors] = [self.q, self.scores, self.factors].map(|offset| slot.plus_bytes(offset));
+        let [q, scores, factors] = [self.q, self.scores, self.factors].map(|offset| slot.piece(offset));
         // SAFETY: as the caller promises. Lanes past the last query get zeros, as leftovers could be slow subnormals.
         let [maxima, totals, sums] = unsafe {
             if choice.width() < softmax.row {
@@ -326,7 +325,13 @@ impl Block {
                 let used = keys.len() * softmax.row;
                 let steps = used.div_ceil(softmax.step());
                 scores.floats(steps * softmax.step())[used..].fill(f32::NEG_INFINITY);
-                call.kernel(kernels.softmax).call(&[scores.0, steps, maxima.0, totals.0, factors.0]);
+                call.kernel(kernels.softmax).call(&[
+                    scores.word(),
+                    steps,
+                    maxima.word(),
+                    totals.word(),
+                    factors.word(),
+                ]);
 
                 second.0[argument::TAPS] = keys.len();
                 second.set(argument::STREAMS, k_at(keys.end));

@@ -1,10 +1,7 @@
 //! How many of the planned keys a run has, and how much of each slice they take up.
 
-use crate::plan::{Address, Call};
+use crate::plan::{Call, RawAddress, Tensors};
 use crate::problem::{Error, Result, Tensor, check_rank};
-
-/// Among a call's inputs, the counts follow Q, K, V and the mask.
-const COUNTS: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum KeyCounts<'a> {
@@ -64,21 +61,22 @@ impl<'a> KeyCounts<'a> {
         tensor.check_length(given, needed)
     }
 
-    /// What a call carries as its last input and as its extent.
-    pub fn for_call(self) -> (Address, usize) {
+    /// Has a call carry the counts.
+    pub fn attach(self, tensors: Tensors) -> Tensors {
         match self {
-            KeyCounts::Same(keys) => (Address(0), keys),
-            KeyCounts::Each(counts) => (Address::of(counts), counts.len()),
+            KeyCounts::Same(keys) => Tensors { extent: keys, extents: None, ..tensors },
+            KeyCounts::Each(counts) => {
+                Tensors { extent: counts.len(), extents: Some(RawAddress::of(counts.as_ptr())), ..tensors }
+            }
         }
     }
 
     /// # Safety
-    /// The call carries what [`for_call`](Self::for_call) gave, for counts that are still borrowed.
+    /// The call carries counts that were [attached](Self::attach), and that are still borrowed.
     pub unsafe fn of_call(call: &Call<'a>) -> KeyCounts<'a> {
-        match (call.tensors.inputs[COUNTS], call.tensors.extent) {
-            (Address(0), keys) => KeyCounts::Same(keys),
-            // SAFETY: as the caller promises.
-            (counts, sequences) => KeyCounts::Each(unsafe { std::slice::from_raw_parts(counts.pointer(), sequences) }),
-        }
+        let &Tensors { extent, extents, .. } = call.tensors;
+        // SAFETY: as the caller promises.
+        let each = |counts: RawAddress| unsafe { std::slice::from_raw_parts(counts.pointer(), extent) };
+        extents.map_or(KeyCounts::Same(extent), |counts| KeyCounts::Each(each(counts)))
     }
 }

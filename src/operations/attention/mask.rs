@@ -4,12 +4,11 @@ use std::ops::Range;
 
 use kernelsmith_codegen::Expr;
 use kernelsmith_codegen::generators::map::Map;
-use kernelsmith_codegen::ir::Element;
 
 use super::choose::{BlockChoice, MAX_BLOCK_QUERIES};
 use super::{FEATURE, HEAD, POSITION};
-use crate::plan::{Address, Call, KernelId, KernelList, ScratchLayout, for_each_index};
-use crate::problem::{Exact, Tensor};
+use crate::plan::{Address, Call, KernelId, KernelList, Piece, RawAddress, ScratchLayout, for_each_index};
+use crate::problem::{Element, Exact, Scalar, Tensor};
 
 /// The corner of the scores in which a causal mask's diagonal starts. With as many keys as queries, both are alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +26,15 @@ pub enum MaskKind {
     Additive,
     /// `false` hides a key.
     Boolean,
+}
+
+impl MaskKind {
+    pub(super) fn element(self) -> Element {
+        match self {
+            MaskKind::Additive => Element::F32,
+            MaskKind::Boolean => Element::Bool,
+        }
+    }
 }
 
 /// The elements of a mask of each [`MaskKind`].
@@ -93,12 +101,12 @@ pub(super) struct Masker {
     kind: MaskKind,
     /// `None` adds the mask.
     select: Option<Select>,
-    /// In bytes, along each of the mask's axes.
+    /// Along each of the mask's axes.
     steps: [usize; 4],
     /// The heads and positions of a block over which the mask varies.
     rows: [usize; 2],
-    /// The offset and the strides of a boolean block as floats.
-    staged: (usize, [usize; 3]),
+    /// A boolean block as floats, and its strides.
+    staged: (Piece, [usize; 3]),
     kernel: KernelId,
     /// The same, but it also hides a score that is NaN or infinite, which adding minus infinity does not.
     screened_kernel: KernelId,
@@ -128,11 +136,11 @@ impl Masker {
             Some(Select { hides_on: false, fill }) => given.equal(0.0).select(fill.get(), score),
             Some(Select { hides_on: true, fill }) => given.equal(0.0).select(score, fill.get()),
         };
-        let (element_bytes, staged, strides) = match kind {
-            MaskKind::Additive => (size_of::<f32>(), 0, [steps[HEAD], steps[POSITION], steps[FEATURE]]),
+        let (staged, strides) = match kind {
+            MaskKind::Additive => (0, [steps[HEAD], steps[POSITION], steps[FEATURE]]),
             MaskKind::Boolean => {
                 let stride = |axis: usize, rows_inside| if rows[axis] > 1 { rows_inside * choice.keys } else { 0 };
-                (size_of::<bool>(), rows[0] * rows[1] * choice.keys, [stride(0, rows[1]), stride(1, 1), 1])
+                (rows[0] * rows[1] * choice.keys, [stride(0, rows[1]), stride(1, 1), 1])
             }
         };
         let mut add = |expr| list.add(over_scores(choice, &[strides], expr));
@@ -141,9 +149,9 @@ impl Masker {
         Masker {
             kind: *kind,
             select,
-            steps: std::array::from_fn(|axis| steps[axis].wrapping_mul(element_bytes)),
+            steps: std::array::from_fn(|axis| steps[axis]),
             rows,
-            staged: (scratch.reserve(staged), strides),
+            staged: (scratch.reserve(Element::F32, staged), strides),
             kernel,
             screened_kernel: screened_kernel.unwrap_or(kernel),
         }
@@ -151,21 +159,20 @@ impl Masker {
 
     /// The patch over `keys` for the block whose first query is at this batch, head and position.
     pub fn patch(&self, call: &Call, [batch, head, position]: [usize; 3], keys: &Range<usize>) -> Patch {
-        let offset = [batch, head, position, keys.start].iter().zip(self.steps).map(|(index, step)| index * step).sum();
-        Patch { start: call.tensors.inputs[3].plus_bytes(offset), keys: keys.len() }
+        Patch { start: call.tensors.inputs[3].at(&[batch, head, position, keys.start], &self.steps), keys: keys.len() }
     }
 
     /// # Safety
     /// The patch is inside the mask, whose elements are `T`, and has this row.
-    unsafe fn row<T: Copy>(&self, patch: Patch, [head, position]: [usize; 2]) -> impl Iterator<Item = T> {
-        let start = patch.start.plus_bytes(head * self.steps[HEAD] + position * self.steps[POSITION]).pointer::<T>();
-        let step = self.steps[FEATURE] / size_of::<T>();
+    unsafe fn row<T: Scalar>(&self, patch: Patch, [head, position]: [usize; 2]) -> impl Iterator<Item = T> {
+        let start = patch.start.plus(head * self.steps[HEAD] + position * self.steps[POSITION]).pointer::<T>();
+        let step = self.steps[FEATURE];
         // SAFETY: as the caller promises.
         (0..patch.keys).map(move |key| unsafe { start.add(key * step).read() })
     }
 
     /// Whether every element is `value`. It stops only between rows, so that a row compiles to vector code.
-    unsafe fn is_all<T: Copy + PartialEq>(&self, patch: Patch, value: T) -> bool {
+    unsafe fn is_all<T: Scalar + PartialEq>(&self, patch: Patch, value: T) -> bool {
         let mut rows = (0..self.rows[0]).flat_map(|head| (0..self.rows[1]).map(move |position| [head, position]));
         // SAFETY: as for `row`.
         rows.all(|row| unsafe { self.row::<T>(patch, row) }.fold(true, |all, element| all & (element == value)))
@@ -189,7 +196,14 @@ impl Masker {
     ///
     /// # Safety
     /// The patch is inside the mask, `scores` holds its block, and `slot` is this worker's scratch.
-    pub unsafe fn apply(&self, call: &Call, patch: Patch, scores: Address, slot: Address, is_screened: bool) -> bool {
+    pub unsafe fn apply(
+        &self,
+        call: &Call,
+        patch: Patch,
+        scores: Address,
+        slot: RawAddress,
+        is_screened: bool,
+    ) -> bool {
         let mut floats = patch.start;
         // SAFETY: as the caller promises. The slot has room for a whole block's rows.
         unsafe {
@@ -197,7 +211,7 @@ impl Masker {
                 if self.is_all(patch, !select.hides_on) {
                     return false;
                 }
-                floats = slot.plus_bytes(self.staged.0);
+                floats = slot.piece(self.staged.0);
                 for_each_index(self.rows.map(|rows| 0..rows), |row| {
                     let staged = floats.at(&row, &self.staged.1).floats(patch.keys);
                     staged.iter_mut().zip(self.row::<bool>(patch, row)).for_each(|(to, from)| *to = from.into());

@@ -15,7 +15,7 @@ pub(crate) use self::mask::Select;
 pub use self::mask::{Corner, Mask, MaskKind};
 pub use self::plan::{AttentionInputs, AttentionPlan};
 use crate::plan::Key;
-use crate::problem::{Error, Exact, Layout, Result, Tensor};
+use crate::problem::{Element, Error, Exact, Layout, Result, Tensor};
 use crate::stored::{record, variants};
 
 /// The logical axes of every tensor. A mask's last two are the queries and the keys.
@@ -182,14 +182,16 @@ impl Attention {
         if head_size.max(value_size) > MAX_HEAD_SIZE {
             return Err(Error::TooLarge { what: "the head size", limit: MAX_HEAD_SIZE as u64 });
         }
-        let tensor = |index: usize, name, shape: [usize; 4]| Tensor::new(name, shape.to_vec(), &self.layouts[index]);
+        let tensor = |index: usize, name, shape: [usize; 4]| {
+            Tensor::new(name, Element::F32, shape.to_vec(), &self.layouts[index])
+        };
         let output = tensor(3, "the output", [batch, heads, queries, value_size])?;
         output.check_writable()?;
         let mask = self.mask.map(|(kind, shape)| {
             let scores = [batch, heads, queries, keys];
             match (0..4).find(|&axis| shape[axis] != 1 && shape[axis] != scores[axis]) {
                 Some(axis) => Err(Error::MaskShape { axis, given: shape[axis], scores: scores[axis] }),
-                None => Ok((kind, tensor(4, "the mask", shape)?)),
+                None => Ok((kind, tensor(4, "the mask", shape)?.holding(kind.element()))),
             }
         });
         Ok(Shape {

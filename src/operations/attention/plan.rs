@@ -152,7 +152,7 @@ impl AttentionPlan {
         keys.check_length(&shape.v, POSITION, v.len())?;
         shape.output.check_slice(output)?;
         let (mask, len) = match (shape.mask.as_ref().map(|(kind, _)| kind), mask) {
-            (None, None) => (Address(0), 0),
+            (None, None) => (Address::of::<f32>(&[]), 0),
             (Some(MaskKind::Additive), Some(Mask::Additive(mask))) => (Address::of(mask), mask.len()),
             (Some(MaskKind::Boolean), Some(Mask::Boolean(mask))) => (Address::of(mask), mask.len()),
             _ => return Err(shape.wrong_mask()),
@@ -174,8 +174,7 @@ impl AttentionPlan {
         scratch: &mut [u8],
         threads: &Threads,
     ) -> Result<()> {
-        let (counts, extent) = keys.for_call();
-        let tensors = Tensors { extent, ..Tensors::at(inputs.into_iter().chain([counts]), output, &[]) };
+        let tensors = keys.attach(Tensors::at(inputs, output, &[]));
         // SAFETY: as the caller promises.
         unsafe { self.0.launch((!self.output().is_empty()).then_some(tensors), scratch, threads) }
     }

@@ -6,11 +6,11 @@
 
 use kernelsmith_codegen::Expr;
 use kernelsmith_codegen::generators::map::Map;
-use kernelsmith_codegen::ir::Element;
 
 use super::choose::{BlockChoice, MAX_BLOCK_QUERIES};
 use crate::plan::cost::unaliased;
-use crate::plan::{Address, Call, KernelId, KernelList, ScratchLayout};
+use crate::plan::{Address, Call, KernelId, KernelList, Piece, RawAddress, ScratchLayout};
+use crate::problem::Element;
 
 /// A set of a block's queries, with one bit for each.
 type Queries = u128;
@@ -29,8 +29,8 @@ pub(super) struct Screen {
     strides: [usize; 2],
     /// From one of a query's sums to the next.
     sums_stride: usize,
-    /// Offsets in a worker's scratch: the copy, and for each key the queries that it is hidden from.
-    copy: usize,
+    copy: Piece,
+    /// The offset in a worker's scratch of, for each key, the queries that it is hidden from.
     hidden: usize,
     /// Adds the non-finite values of one key to the sums.
     add_key: KernelId,
@@ -71,8 +71,8 @@ impl Screen {
             value_size,
             strides: [stride, copy_stride],
             sums_stride: sums[1],
-            copy: scratch.reserve(choice.keys * copy_stride.max(row)),
-            hidden: scratch.reserve(choice.keys * size_of::<Queries>() / size_of::<f32>()),
+            copy: scratch.reserve(Element::F32, choice.keys * copy_stride.max(row)),
+            hidden: scratch.reserve_bytes(choice.keys * size_of::<Queries>()),
             add_key: list.add(add_key),
         }
     }
@@ -94,7 +94,7 @@ impl Screen {
 
     /// # Safety
     /// `slot` is this worker's scratch, and the keys are no more than a block.
-    unsafe fn hidden<'a>(&self, keys: Keys, slot: Address) -> &'a mut [Queries] {
+    unsafe fn hidden<'a>(&self, keys: Keys, slot: RawAddress) -> &'a mut [Queries] {
         // SAFETY: as the caller promises, and every piece of scratch is aligned to a cache line.
         unsafe { std::slice::from_raw_parts_mut(slot.plus_bytes(self.hidden).pointer(), keys.count) }
     }
@@ -122,8 +122,8 @@ impl Screen {
     ///
     /// # Safety
     /// V holds the keys, which are no more than a block, and `slot` is this worker's scratch.
-    pub unsafe fn copy(&self, keys: Keys, slot: Address, hide: impl FnOnce(Address)) -> Address {
-        let copy = slot.plus_bytes(self.copy);
+    pub unsafe fn copy(&self, keys: Keys, slot: RawAddress, hide: impl FnOnce(Address)) -> Address {
+        let copy = slot.piece(self.copy);
         // SAFETY: as the caller promises. The copy has room for a block of scores too.
         unsafe {
             // The real scores would not tell a hidden key from one whose product is minus infinity.
@@ -153,7 +153,7 @@ impl Screen {
     /// # Safety
     /// [`copy`](Self::copy) was last called with these keys and this slot. `weights` holds their block, and `sums` are
     /// this worker's.
-    pub unsafe fn add_seen(&self, call: &Call, keys: Keys, slot: Address, [weights, sums]: [Address; 2]) {
+    pub unsafe fn add_seen(&self, call: &Call, keys: Keys, slot: RawAddress, [weights, sums]: [Address; 2]) {
         // The queries whose sums are all NaN, which no further key can change.
         let mut lost: Queries = 0;
         // SAFETY: as the caller promises.

@@ -9,7 +9,7 @@ use super::choose::{Choice, SPLIT_KEYS};
 use super::counts::KeyCounts;
 use crate::plan::cost::describe;
 use crate::plan::{Call, KernelList, Outline, Program, max_workers, share, unravel};
-use crate::problem::Algorithm;
+use crate::problem::{Algorithm, Element};
 
 #[derive(Debug)]
 pub(super) struct Tiled {
@@ -99,7 +99,7 @@ impl Program for Tiled {
         // Every block has as many units as the longest sequence needs, and a shorter one leaves some idle.
         let (call, most_splits) = (&call, self.splits(counts.most()));
         let output = |query: [usize; 3]| call.tensors.sink[0].at(&query, shape.output.strides());
-        let split_state = |unit: usize| call.common.plus_bytes(unit * self.state_bytes());
+        let split_state = |unit: usize| call.common.plus_bytes(unit * self.state_bytes()).holding(Element::F32);
         let is_screened = AtomicBool::new(false);
 
         call.for_each_range(self.block_count() * most_splits, |slot, units| {
@@ -111,7 +111,7 @@ impl Program for Tiled {
                 if split >= splits {
                     continue;
                 }
-                let state = if splits > 1 { split_state(unit) } else { slot.plus_bytes(block.state) };
+                let state = if splits > 1 { split_state(unit) } else { slot.piece(block.state) };
                 let (keys, horizon) = (self.keys(block, query[2], count, split), shape.horizon(query[2], count));
                 // SAFETY: the blocks are disjoint parts of the output, and each unit has a slot and a state to itself.
                 unsafe {

@@ -66,7 +66,7 @@ impl AttentionPlan {
         let keys = k.extent(POSITION);
         let counts = key_counts.map_or(KeyCounts::Same(keys), KeyCounts::Each);
         counts.check(shape.q.shape()[0], keys)?;
-        let mask = shape.given_mask(mask)?.map_or(Ok(Address(0)), |mask| {
+        let mask = shape.given_mask(mask)?.map_or(Ok(Address::of::<f32>(&[])), |mask| {
             // A mask that broadcasts along the keys keeps its extent of 1 even if there is no key.
             let end = keys.max(mask.extent(FEATURE).min(1));
             mask.up_to(FEATURE, end).address()

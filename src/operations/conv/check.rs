@@ -3,7 +3,7 @@
 use super::Conv;
 use super::geometry::{Axis, Geometry};
 use crate::plan::FilterStrides;
-use crate::problem::{Error, Layout, PostOp, PostOps, Result, Sink, Tensor, check_extent, check_rank};
+use crate::problem::{Element, Error, Layout, PostOp, PostOps, Result, Sink, Tensor, check_extent, check_rank};
 
 /// A descriptor's sizes, found to be consistent and within the limits.
 pub(super) struct Checked {
@@ -42,16 +42,25 @@ impl Conv {
 
         let shape =
             |outer: &[usize], space: fn(&Axis) -> usize| outer.iter().copied().chain(axes.iter().map(space)).collect();
-        let source = Tensor::new("the input", shape(&[self.batch, self.in_channels], |axis| axis.input), &self.source)?;
-        let destination =
-            Tensor::new("the output", shape(&[self.batch, self.out_channels], |axis| axis.output), &self.destination)?;
+        let source = Tensor::new(
+            "the input",
+            Element::F32,
+            shape(&[self.batch, self.in_channels], |axis| axis.input),
+            &self.source,
+        )?;
+        let destination = Tensor::new(
+            "the output",
+            Element::F32,
+            shape(&[self.batch, self.out_channels], |axis| axis.output),
+            &self.destination,
+        )?;
 
         let (inputs, outputs) = (self.in_channels / self.groups, self.out_channels / self.groups);
         let (major, minor) = if self.is_transposed { (inputs, outputs) } else { (outputs, inputs) };
         let has_group_axis = matches!(&self.filter, Layout::Strided(strides) if strides.len() == axes.len() + 3);
         let channels: &[usize] =
             if has_group_axis { &[self.groups, major, minor] } else { &[self.groups * major, minor] };
-        let filter = Tensor::new("the filter", shape(channels, |axis| axis.taps), &self.filter)?;
+        let filter = Tensor::new("the filter", Element::F32, shape(channels, |axis| axis.taps), &self.filter)?;
 
         let steps = filter.steps();
         let (major_step, minor_step) = (steps[channels.len() - 2], steps[channels.len() - 1]);

@@ -6,7 +6,7 @@ use kernelsmith_codegen::generators::contract::{Product, Window};
 
 use crate::plan::Format;
 use crate::plan::cost::Machine;
-use crate::problem::{Sink, merge_axes};
+use crate::problem::{Element, Sink, merge_axes};
 
 /// The index of the channels among a tensor's five strides.
 pub(super) const CHANNELS: usize = 4;
@@ -204,6 +204,7 @@ impl Geometry {
     pub fn format(&self, product: Product, width: usize) -> Format {
         let (slabs, columns) = self.slabs(product);
         Format {
+            element: Element::F32,
             slabs: [slabs].into_iter().collect(),
             columns,
             width,

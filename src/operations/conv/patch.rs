@@ -6,15 +6,15 @@ use kernelsmith_codegen::generators::map::Map;
 
 use super::geometry::{Axis, CHANNELS, Geometry};
 use crate::plan::cost::unaliased;
-use crate::plan::{Address, Call, KernelId, KernelList, ScratchLayout, for_each_index};
-use crate::problem::Sink;
+use crate::plan::{Address, Call, KernelId, KernelList, Piece, RawAddress, ScratchLayout, for_each_index};
+use crate::problem::{Element, Sink};
 
 /// A range along the batch, each spatial axis and the channels.
 pub(super) type Region = [Range<usize>; 5];
 
 #[derive(Debug)]
 pub(super) struct Patch {
-    offset: usize,
+    piece: Piece,
     pub strides: [usize; 5],
     /// Copies a region in, or sends it through the post-ops.
     kernel: KernelId,
@@ -60,21 +60,27 @@ impl Patch {
             (strides[axis], size) = (size, size * pixels[axis]);
         }
         let extents = pixels.into_iter().chain([channels]).map(Map::up_to).collect();
-        Patch { offset: scratch.reserve(size), strides, kernel: kernel(extents, strides.to_vec()) }
+        Patch { piece: scratch.reserve(Element::F32, size), strides, kernel: kernel(extents, strides.to_vec()) }
     }
 
     /// Where index 0 would be while the patch holds `region`.
-    pub fn origin(&self, scratch: Address, region: &Region) -> Address {
-        scratch.plus_bytes(self.offset).origin(&corner(region), &self.strides)
+    pub fn origin(&self, scratch: RawAddress, region: &Region) -> Address {
+        scratch.piece(self.piece).origin(&corner(region), &self.strides)
     }
 
     /// Copies in `region` of the tensor at `source`.
     ///
     /// # Safety
     /// The region is inside the tensor and fits the patch, and `scratch` is the worker's own.
-    pub unsafe fn load(&self, call: &Call, scratch: Address, (source, strides): (Address, &[usize]), region: &Region) {
+    pub unsafe fn load(
+        &self,
+        call: &Call,
+        scratch: RawAddress,
+        (source, strides): (Address, &[usize]),
+        region: &Region,
+    ) {
         // SAFETY: as the caller promises.
-        unsafe { self.load_to(call, scratch.plus_bytes(self.offset), (source, strides), region) }
+        unsafe { self.load_to(call, scratch.piece(self.piece), (source, strides), region) }
     }
 
     /// Like [`load`](Self::load), to any place in the patch that has room for the region.
@@ -90,10 +96,10 @@ impl Patch {
     ///
     /// # Safety
     /// The patch holds the region's results, and no other worker touches the region.
-    pub unsafe fn finish(&self, call: &Call, scratch: Address, sink: &Sink, region: &Region) {
+    pub unsafe fn finish(&self, call: &Call, scratch: RawAddress, sink: &Sink, region: &Region) {
         let (extents, corner) = (region.each_ref().map(Range::len), corner(region));
         // SAFETY: as the caller promises.
-        unsafe { call.finish(self.kernel, &extents, scratch.plus_bytes(self.offset), call.sink_at(sink, &corner)) };
+        unsafe { call.finish(self.kernel, &extents, scratch.piece(self.piece), call.sink_at(sink, &corner)) };
     }
 }
 
@@ -146,7 +152,7 @@ impl SourcePatch {
     pub unsafe fn load(
         &self,
         call: &Call,
-        scratch: Address,
+        scratch: RawAddress,
         (geometry, source): (&Geometry, Address),
         region: &Region,
     ) {

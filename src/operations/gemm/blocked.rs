@@ -9,8 +9,10 @@ use super::shape::{COLUMNS, ITEMS, RANK, ROWS, Shape};
 use super::staging::Staging;
 use super::streams::Streams;
 use crate::plan::cost::{describe, even_block};
-use crate::plan::{Address, Call, ContractArguments, Format, KernelId, KernelList, Outline, Program, piece, unravel};
-use crate::problem::Algorithm;
+use crate::plan::{
+    Call, ContractArguments, Format, KernelId, KernelList, Outline, Program, RawAddress, piece, unravel,
+};
+use crate::problem::{Algorithm, Element};
 
 #[derive(Debug)]
 pub(super) struct Blocked {
@@ -111,7 +113,7 @@ impl Blocked {
     }
 
     /// Computes one block of some products of the batch, which differ only in their innermost index.
-    unsafe fn run_block(&self, call: &Call, scratch: Address, [items, rows, columns]: [Range<usize>; 3]) {
+    unsafe fn run_block(&self, call: &Call, scratch: RawAddress, [items, rows, columns]: [Range<usize>; 3]) {
         let (shape, staging, Choice { tile, block: [.., block_depth], .. }) = (&self.shape, &self.staging, self.choice);
         let mut index = [0; RANK];
         index[..ROWS].copy_from_slice(&unravel::<ROWS>(items.start, std::array::from_fn(|axis| shape.extents[axis])));
@@ -121,7 +123,7 @@ impl Blocked {
         let first_panel = columns.start / tile.columns;
         let mut arguments = ContractArguments::new(rows.clone(), first_panel..columns.end.div_ceil(tile.columns));
         arguments.set_range(argument::ITEMS, 0..items.len());
-        let sums = scratch.plus_bytes(staging.sums);
+        let sums = scratch.piece(staging.sums);
         let sums_origin = sums.origin(&[rows.start, columns.start], &[staging.sums_row, 1]);
         arguments.set(argument::PARTIAL, sums_origin);
         match staging.finish {
@@ -143,7 +145,7 @@ impl Blocked {
             };
             arguments.set(argument::A, part_a);
             arguments.set(argument::B, part_b);
-            let origins = [a, b, Address(arguments.0[argument::C]), part_b.plus(first_panel * self.b.panel)];
+            let origins = [a, b, arguments.address(argument::C, Element::F32), part_b.plus(first_panel * self.b.panel)];
             for (stream, start) in self.streams.starts(shape, origins, &rows).enumerate() {
                 arguments.set(argument::STREAMS + stream, start);
             }

@@ -3,7 +3,7 @@
 use super::shape::{COLUMNS, RANK, ROWS, padded};
 use super::{Gemm, GemmPlan};
 use crate::plan::{Context, Explanation, Key, descriptor, for_each_index};
-use crate::problem::{Result, Tensor, merge_axes};
+use crate::problem::{Element, Result, Tensor, merge_axes};
 use crate::runtime::Threads;
 use crate::stored::record;
 
@@ -88,8 +88,10 @@ impl GemmGradient {
     pub fn plan_in(&self, context: &Context) -> Result<GemmGradientPlan> {
         let (signature, _) = self.gemm.check()?;
         let [a, b, c] = [&signature.input, &signature.weights, &signature.output].map(View::new);
-        let (one, bias) =
-            (Tensor::dense("one", Vec::new(), 0..0)?, Tensor::dense("the bias gradient", vec![self.gemm.n], 0..1)?);
+        let (one, bias) = (
+            Tensor::dense("one", Element::F32, Vec::new(), 0..0)?,
+            Tensor::dense("the bias gradient", Element::F32, vec![self.gemm.n], 0..1)?,
+        );
         let mut ones = View { shape: c.transposed().shape, ..View::new(&one) };
         ones.shape[ROWS] = 1;
         let (alpha, beta) = (self.gemm.alpha.get(), f32::from(self.accumulates));

@@ -16,7 +16,9 @@ pub use self::gradient::{GemmGradient, GemmGradientPlan};
 pub use self::plan::GemmPlan;
 use self::shape::Shape;
 use crate::plan::{Key, MAX_BATCH_AXES, Weighted};
-use crate::problem::{Activation, Error, Exact, Layout, Operator, PostOp, PostOps, Result, Spans, Tensor, check_rank};
+use crate::problem::{
+    Activation, Element, Error, Exact, Layout, Operator, PostOp, PostOps, Result, Spans, Tensor, check_rank,
+};
 use crate::stored::{record, variants};
 
 /// The descriptor of a matrix product. The logical axes of each tensor are the batch's, the rows and the columns.
@@ -167,9 +169,9 @@ impl Gemm {
             _ => Err(Error::Broadcast { axis, a, b }),
         };
         let batch: Vec<usize> = a_batch.iter().zip(b_batch).enumerate().map(broadcast).collect::<Result<_>>()?;
-        let input = Tensor::new("A", [a_batch, &[self.m, self.k][..]].concat(), &self.layouts[0])?;
-        let weights = Tensor::new("B", [b_batch, &[self.k, self.n][..]].concat(), &self.layouts[1])?;
-        let output = Tensor::new("C", [&batch, &[self.m, self.n][..]].concat(), &self.layouts[2])?;
+        let input = Tensor::new("A", Element::F32, [a_batch, &[self.m, self.k][..]].concat(), &self.layouts[0])?;
+        let weights = Tensor::new("B", Element::F32, [b_batch, &[self.k, self.n][..]].concat(), &self.layouts[1])?;
+        let output = Tensor::new("C", Element::F32, [&batch, &[self.m, self.n][..]].concat(), &self.layouts[2])?;
 
         let PostOps { operands, sink } = PostOps::new([self.alpha.get(), self.beta.get()], &self.chain(), &output)?;
         let shape = Shape::new(&output, self.k, [&input, &weights], &sink);

@@ -79,8 +79,15 @@ impl Gemm {
         }
 
         let (slabs, width) = (slabs.iter().copied().collect(), choice.tile.packed_width());
-        let format =
-            is_packed.then_some(Format { slabs, columns: self.n, width, taps: [1; 3], inputs: self.k, winograd: None });
+        let format = is_packed.then_some(Format {
+            element: signature.weights.element(),
+            slabs,
+            columns: self.n,
+            width,
+            taps: [1; 3],
+            inputs: self.k,
+            winograd: None,
+        });
         let (mut kernels, is_small) = (KernelList::default(), max_workers(cycles) == 1 && !signature.output.is_empty());
         let program = Box::new(Blocked::new(shape, choice, cycles, format.as_ref(), is_small, &mut kernels));
         if let Some(packing) = format.map(Packing::single) {

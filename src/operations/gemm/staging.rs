@@ -8,7 +8,8 @@ use kernelsmith_codegen::generators::map::Map;
 use super::choose::{Choice, Supply};
 use super::shape::{COLUMNS, ROWS, Shape};
 use crate::plan::cost::unaliased;
-use crate::plan::{Address, Call, KernelId, KernelList, Rounds, ScratchLayout};
+use crate::plan::{Address, Call, KernelId, KernelList, Piece, RawAddress, Rounds, ScratchLayout};
+use crate::problem::Element;
 
 /// Rows of B that are packed side by side. With more, each of their cache lines would be a lone trip to memory.
 const BAND_ROWS: usize = 8;
@@ -16,7 +17,7 @@ const BAND_ROWS: usize = 8;
 /// A block of a factor.
 #[derive(Clone, Copy, Debug)]
 struct Staged {
-    offset: usize,
+    piece: Piece,
     /// The stride of its rows, or for B of its panels.
     stride: usize,
     kernel: KernelId,
@@ -28,8 +29,8 @@ pub(super) struct Staging {
     b: Option<Staged>,
     /// The columns in one panel of B.
     width: usize,
-    /// The offset and the row stride of sums that wait in scratch.
-    pub sums: usize,
+    /// Sums that wait in scratch, and the stride of their rows.
+    pub sums: Piece,
     pub sums_row: usize,
     pub rounds: Rounds,
     /// Sends the sums to a C whose columns are not contiguous.
@@ -42,7 +43,7 @@ impl Staging {
         let ([block_rows, block_columns, block_depth], width) = (choice.block, choice.tile.packed_width());
         let (rows, mut scratch) = (Map::up_to(shape.rows()), ScratchLayout::default());
         let mut stage = |count: usize, stride: usize, copy: Map| Staged {
-            offset: scratch.reserve(count * stride),
+            piece: scratch.reserve(Element::F32, count * stride),
             stride,
             kernel: list.add(copy),
         };
@@ -60,7 +61,8 @@ impl Staging {
         });
 
         let (stages_c, sums_row) = (!shape.c_has_contiguous_columns(), unaliased(block_columns));
-        let sums = scratch.reserve(if block_depth < shape.depth || stages_c { block_rows * sums_row } else { 0 });
+        let sums = scratch
+            .reserve(Element::F32, if block_depth < shape.depth || stages_c { block_rows * sums_row } else { 0 });
         let rounds = Rounds::new(shape.depth.div_ceil(block_depth.max(1)), block_rows * block_columns, &mut scratch);
         let finish = stages_c.then(|| {
             let sink = shape.sink.with_axes(|strides| strides[ROWS..].to_vec());
@@ -90,7 +92,7 @@ impl Staging {
     /// The block is inside the matrix and no larger than was planned, and the scratch is this worker's own.
     pub unsafe fn supply_a(
         &self,
-        (call, scratch): (&Call, Address),
+        (call, scratch): (&Call, RawAddress),
         shape: &Shape,
         a: Address,
         rows: &Range<usize>,
@@ -98,7 +100,7 @@ impl Staging {
     ) -> Address {
         let a = a.plus(depth.start * shape.a.depth);
         let Some(staged) = self.a else { return a };
-        let (to, from) = (scratch.plus_bytes(staged.offset), a.plus(rows.start * shape.a.strides[ROWS]));
+        let (to, from) = (scratch.piece(staged.piece), a.plus(rows.start * shape.a.strides[ROWS]));
         // SAFETY: as the caller promises.
         unsafe { call.kernel(staged.kernel).map(&[rows.len(), depth.len()], [to, from]) };
         to.origin(&[rows.start], &[staged.stride])
@@ -110,14 +112,14 @@ impl Staging {
     /// As for [`supply_a`](Self::supply_a).
     pub unsafe fn stage_b(
         &self,
-        (call, scratch): (&Call, Address),
+        (call, scratch): (&Call, RawAddress),
         shape: &Shape,
         b: Address,
         depth: &Range<usize>,
         columns: &Range<usize>,
     ) -> Option<Address> {
         let (staged, width) = (self.b?, self.width);
-        let (to, whole) = (scratch.plus_bytes(staged.offset), columns.len() / width);
+        let (to, whole) = (scratch.piece(staged.piece), columns.len() / width);
         let strides = [shape.b.depth, shape.b.strides[COLUMNS]];
         let band = if strides[1] == 1 && width > 1 && whole > 1 { BAND_ROWS } else { depth.len().max(1) };
         for row in (0..depth.len()).step_by(band) {

@@ -3,12 +3,12 @@
 use kernelsmith_codegen::generators::Generator;
 use kernelsmith_codegen::generators::map::{LongMap, Map};
 use kernelsmith_codegen::generators::reduce::Reduce;
-use kernelsmith_codegen::ir::Element;
 
 use super::job::{Home, Job, Work};
 use super::split::Split;
 use crate::plan::cost::Machine;
 use crate::plan::{KernelId, KernelList};
+use crate::problem::Element;
 
 /// The kernels so far, so that jobs with equal descriptors share one.
 #[derive(Default)]

@@ -29,7 +29,7 @@ pub use self::pad::{Pad, PadMode};
 pub use self::plan::OpPlan;
 pub use self::pool::{Pool, PoolTraining, PoolTrainingPlan};
 pub use self::reduce::{ArgReduce, Reduce, Reduction};
-use crate::problem::{Error, Layout, Result, Tensor};
+use crate::problem::{Element, Error, Layout, Result, Tensor};
 use crate::stored::record;
 
 pub(crate) const MAX_RANK: usize = 8;
@@ -83,7 +83,7 @@ fn tensor(name: &'static str, shape: &[usize], layout: &Layout) -> Result<Tensor
     }
     // Without a second axis there are no channels to move.
     let is_plain = shape.len() < 2 && *layout == Layout::ChannelsLast;
-    Tensor::new(name, shape.to_vec(), if is_plain { &Layout::ChannelsFirst } else { layout })
+    Tensor::new(name, Element::F32, shape.to_vec(), if is_plain { &Layout::ChannelsFirst } else { layout })
 }
 
 /// For each of `rank` axes, whether it is among `axes`.

@@ -7,8 +7,8 @@ use kernelsmith_isa::Cpu;
 
 use super::job::Job;
 use super::schedule::Schedule;
-use crate::plan::{Address, Blueprint, Context, Explanation, Key, Plan, Tensors, run_once};
-use crate::problem::{Error, Result, Tensor, check_rank};
+use crate::plan::{Address, Blueprint, Context, Explanation, Key, Plan, RawAddress, Tensors, run_once};
+use crate::problem::{Error, Result, Scalar, Tensor, check_rank};
 use crate::runtime::Threads;
 
 /// An ordinary operation with its kernels. It is immutable, cheap to clone, and may run on many threads at once.
@@ -87,8 +87,13 @@ impl<T> OpPlan<T> {
         context: &Context,
         key: &impl Key,
         lower: impl FnOnce() -> Result<Lowered>,
-    ) -> Result<OpPlan<T>> {
-        Ok(OpPlan(Plan::cached(context, key, |cpu| lower()?.blueprint(cpu))?, PhantomData))
+    ) -> Result<OpPlan<T>>
+    where
+        T: Scalar,
+    {
+        let plan = Plan::cached(context, key, |cpu| lower()?.blueprint(cpu))?;
+        plan.signature().output.check_element(T::ELEMENT)?;
+        Ok(OpPlan(plan, PhantomData))
     }
 
     /// The inputs that [`run`](Self::run) expects.
@@ -129,11 +134,12 @@ impl<T> OpPlan<T> {
         threads: &Threads,
     ) -> Result<()> {
         check_inputs(self.inputs(), inputs)?;
-        self.output().check_slice(output)?;
-        let sink = [Address::of_mut(output), Address::of_mut(second)].into_iter().collect();
-        let tensors = Tensors { inputs: inputs.iter().map(|input| Address::of(input)).collect(), sink, extent: 0 };
-        // SAFETY: the lengths were checked, and the borrows keep the outputs apart from the rest. Plans are made only
-        // for elements of 32 bits, all of whose values are valid.
+        self.output().check_length(output.len(), self.output().len())?;
+        let output = RawAddress::of(output.as_mut_ptr()).holding(self.output().element());
+        let mut tensors = Tensors::at(inputs.iter().map(|input| Address::of(input)), output, &[]);
+        tensors.sink[1] = Address::of_mut(second);
+        // SAFETY: the lengths were checked, and the borrows keep the outputs apart from the rest. `T` was checked to be
+        // the output's type when the plan was made.
         unsafe { self.0.launch(Some(tensors), scratch, threads) }
     }
 

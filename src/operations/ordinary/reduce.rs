@@ -9,7 +9,7 @@ use super::job::{Folds, Home, Job, Operand};
 use super::plan::{Lowered, operation};
 use super::{Layouts, average, axis_set, layouts, only};
 use crate::plan::Key;
-use crate::problem::{Error, Layout, Result, Tensor};
+use crate::problem::{Element, Error, Layout, Result, Tensor};
 use crate::stored::{newtype, record, variants};
 
 /// What a [`Reduce`] computes. Each gives NaN if any element is.
@@ -97,7 +97,9 @@ impl Reduce {
     fn lower_to(&self, is_index: bool) -> Result<Lowered> {
         let (rank, is_reduced) = (self.shape.len(), axis_set(&self.axes, self.shape.len())?);
         let (input, output) = self.layouts.tensors(&self.shape, &only(&self.shape, &is_reduced, false))?;
-        let terms = Tensor::new("the input", only(&self.shape, &is_reduced, true), &Layout::ChannelsFirst)?;
+        let output = output.holding(if is_index { Element::U32 } else { Element::F32 });
+        let terms =
+            Tensor::new("the input", Element::F32, only(&self.shape, &is_reduced, true), &Layout::ChannelsFirst)?;
         let fold = match self.reduction {
             Reduction::Sum | Reduction::Mean => Fold::Sum,
             _ if terms.is_empty() => {

@@ -13,8 +13,8 @@ use super::job::{Home, Job, Operand};
 use super::kernels::Kernels;
 use super::split::Split;
 use crate::plan::cost::Machine;
-use crate::plan::{Address, Call, KernelId, KernelList, Outline, Program, ScratchLayout, max_workers};
-use crate::problem::Algorithm;
+use crate::plan::{Address, Call, KernelId, KernelList, Outline, Program, RawAddress, ScratchLayout, max_workers};
+use crate::problem::{Algorithm, Element};
 
 #[derive(Debug)]
 pub(super) struct Schedule {
@@ -41,7 +41,7 @@ impl Schedule {
         let reaches = stages.iter().flatten().flat_map(|job| {
             job.operands.iter().filter(|operand| operand.home == Home::Scratch).map(move |operand| reach(job, operand))
         });
-        scratch.reserve(reaches.max().unwrap_or(0));
+        scratch.reserve(Element::F32, reaches.max().unwrap_or(0));
 
         let stage = |jobs: Vec<Job>| {
             let cycles = jobs.iter().map(|job| job.cycles(&machine)).sum();
@@ -74,8 +74,8 @@ impl Stage {
                 let home = match &operand.home {
                     Home::Input(input) => call.tensors.inputs[*input],
                     Home::Output(output) => call.tensors.sink[*output],
-                    Home::Scratch => call.common,
-                    Home::Positions => Address(0),
+                    Home::Scratch => call.common.holding(Element::F32),
+                    Home::Positions => RawAddress::NULL.holding(Element::F32),
                     Home::Constant(value) => Address::of(std::slice::from_ref(value)),
                 };
                 home.plus(operand.offset)

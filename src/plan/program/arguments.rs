@@ -5,7 +5,8 @@ use std::ops::Range;
 use arrayvec::ArrayVec;
 use kernelsmith_codegen::generators::contract::argument;
 
-use super::Address;
+use super::{Address, RawAddress};
+use crate::problem::Element;
 use crate::runtime::kernel::Kernel;
 
 /// The most arguments of a map: extents and addresses.
@@ -18,7 +19,7 @@ impl Kernel {
     /// This kernel is a map of that many axes and tensors, and each tensor holds a box of `extents`.
     pub(crate) unsafe fn map(&self, extents: &[usize], tensors: impl IntoIterator<Item = Address>) {
         let mut arguments: ArrayVec<usize, MAX_MAP_ARGUMENTS> = extents.iter().copied().collect();
-        arguments.extend(tensors.into_iter().map(|address| address.0));
+        arguments.extend(tensors.into_iter().map(|address| address.word()));
         // SAFETY: as the caller promises.
         unsafe { self.call(&arguments) }
     }
@@ -36,7 +37,12 @@ impl ContractArguments {
     }
 
     pub fn set(&mut self, index: usize, address: Address) {
-        self.0[index] = address.0;
+        self.0[index] = address.word();
+    }
+
+    /// An address that was set.
+    pub fn address(&self, index: usize, element: Element) -> Address {
+        RawAddress(self.0[index]).holding(element)
     }
 
     pub fn set_range(&mut self, index: usize, range: Range<usize>) {

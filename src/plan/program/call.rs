@@ -8,7 +8,7 @@ use kernelsmith_codegen::generators::contract::MAX_OPERANDS;
 use kernelsmith_isa::Isa;
 
 use super::indices::split;
-use super::{Address, KernelId, Program};
+use super::{Address, KernelId, Program, RawAddress};
 use crate::problem::Sink;
 use crate::runtime::kernel::Kernel;
 use crate::runtime::{Threads, check_thread};
@@ -21,8 +21,10 @@ pub(crate) struct Tensors {
     pub inputs: ArrayVec<Address, MAX_INPUTS>,
     /// The tensors of the program's [`Sink`], in its order.
     pub sink: ArrayVec<Address, { MAX_OPERANDS + 1 }>,
-    /// The extent that a program takes at run time, if it takes one.
+    /// The extent that a program takes at run time, if it takes one. Beside `extents`, it is their number.
     pub extent: usize,
+    /// An array of such extents, one for each item of the batch.
+    pub extents: Option<RawAddress>,
 }
 
 impl Tensors {
@@ -33,7 +35,7 @@ impl Tensors {
     pub fn at(inputs: impl IntoIterator<Item = Address>, output: Address, operands: &[&[f32]]) -> Tensors {
         let operands = operands.iter().map(|operand| Address::of(operand));
         let sink = [output].into_iter().chain(operands).chain([output]).collect();
-        Tensors { inputs: inputs.into_iter().collect(), sink, extent: 0 }
+        Tensors { inputs: inputs.into_iter().collect(), sink, extent: 0, extents: None }
     }
 }
 
@@ -44,8 +46,8 @@ pub(crate) struct Call<'a> {
     pub(in crate::plan) isa: Isa,
     pub tensors: &'a Tensors,
     /// The scratch that all workers share.
-    pub common: Address,
-    pub(in crate::plan) slots: Address,
+    pub common: RawAddress,
+    pub(in crate::plan) slots: RawAddress,
     pub(in crate::plan) slot_bytes: usize,
     pub workers: usize,
     pub(in crate::plan) threads: &'a Threads<'a>,
@@ -112,7 +114,7 @@ impl<'c> Call<'c> {
     }
 
     /// The scratch of one worker.
-    pub fn slot(&self, slot: usize) -> Address {
+    pub fn slot(&self, slot: usize) -> RawAddress {
         self.slots.plus_bytes(slot * self.slot_bytes)
     }
 }

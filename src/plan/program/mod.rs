@@ -11,14 +11,14 @@ mod scratch;
 
 use std::fmt::Debug;
 
-pub(crate) use self::address::Address;
+pub(crate) use self::address::{Address, RawAddress};
 pub(crate) use self::arguments::ContractArguments;
 pub(crate) use self::call::{Call, Tensors};
 pub(crate) use self::indices::{for_each_index, piece, unravel};
 pub(crate) use self::kernels::{KernelId, KernelList, KernelSource, Linker, Recipe};
 pub(crate) use self::outline::Outline;
 pub(crate) use self::rounds::Rounds;
-pub(crate) use self::scratch::{SCRATCH_ALIGNMENT, ScratchLayout};
+pub(crate) use self::scratch::{Piece, SCRATCH_ALIGNMENT, ScratchLayout};
 pub(crate) use crate::runtime::threads::share;
 
 /// The loops around the kernels for one problem. It is plain data, made for any CPU without generating code.

@@ -5,7 +5,8 @@
 
 use std::ops::Range;
 
-use super::{Address, ScratchLayout};
+use super::{Address, Piece, RawAddress, ScratchLayout};
+use crate::problem::Element;
 
 /// The parts in a round, unless there would be more rounds than that.
 const ROUND_PARTS: usize = 48;
@@ -14,17 +15,17 @@ const ROUND_PARTS: usize = 48;
 pub(crate) struct Rounds {
     /// The parts in one round.
     parts: usize,
-    /// The offset of the earlier rounds' totals in a worker's scratch.
-    totals: usize,
+    /// The earlier rounds' totals.
+    totals: Piece,
 }
 
 impl Rounds {
     /// For so many `sums` of so many `parts` each. Few parts are one round, which takes no scratch.
     pub fn new(parts: usize, sums: usize, scratch: &mut ScratchLayout) -> Rounds {
         if parts <= 2 * ROUND_PARTS {
-            return Rounds { parts: usize::MAX, totals: 0 };
+            return Rounds { parts: usize::MAX, totals: scratch.reserve(Element::F32, 0) };
         }
-        Rounds { parts: ROUND_PARTS.max(parts.isqrt()), totals: scratch.reserve(sums) }
+        Rounds { parts: ROUND_PARTS.max(parts.isqrt()), totals: scratch.reserve(Element::F32, sums) }
     }
 
     /// Has `add` add all `parts` to the sums, a range at a time. `rows` gives the address and length of each row of them.
@@ -33,7 +34,7 @@ impl Rounds {
     /// The sums are no more than were planned for, and they and the scratch are this worker's own.
     pub unsafe fn add_up<Rows: Iterator<Item = (Address, usize)>>(
         &self,
-        scratch: Address,
+        scratch: RawAddress,
         parts: Range<usize>,
         rows: impl Fn() -> Rows,
         mut add: impl FnMut(Range<usize>),
@@ -44,7 +45,7 @@ impl Rounds {
         for start in parts.clone().step_by(self.parts) {
             let end = parts.end.min(start + self.parts);
             add(start..end);
-            let mut next_totals = scratch.plus_bytes(self.totals);
+            let mut next_totals = scratch.piece(self.totals);
             for (row, length) in rows() {
                 // SAFETY: as the caller promises.
                 let (sums, totals) = unsafe { (row.floats(length), next_totals.floats(length)) };

@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use kernelsmith_codegen::generators::transform::Transform;
-use kernelsmith_codegen::ir::Element;
 use kernelsmith_codegen::winograd::{AxisTile, Stage};
 use kernelsmith_isa::MAX_LANES;
 
-use crate::plan::ScratchLayout;
-use crate::problem::{Error, Result};
-use crate::runtime::buffer::Buffer;
+use crate::plan::{Address, RawAddress, ScratchLayout};
+use crate::problem::{Element, Error, Result};
+use crate::runtime::buffer::Block;
 
 /// The most batch axes of a matrix product.
 pub(crate) const MAX_BATCH_AXES: usize = 6;
@@ -23,6 +22,7 @@ pub(crate) const MAX_BATCH_AXES: usize = 6;
 /// computed directly. Both then have the last spatial axis outermost.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Format {
+    pub element: Element,
     /// The extents of an array of separate matrices: a convolution's groups, or B's batch.
     pub slabs: ArrayVec<usize, MAX_BATCH_AXES>,
     /// Columns in a slab.
@@ -72,7 +72,7 @@ impl Format {
     /// The kernel that turns taps into points, in vectors of at most `lanes`.
     pub fn filter_transform(&self, lanes: usize) -> Option<Transform> {
         let (lanes, axes) = (lanes.min(1 << self.width.trailing_zeros()), self.winograd?.into_iter().rev().collect());
-        Some(Transform { element: Element::F32, lanes, stage: Stage::Filter, axes, tail: 0 })
+        Some(Transform { element: self.element, lanes, stage: Stage::Filter, axes, tail: 0 })
     }
 
     /// The scratch that one worker needs to pack this format.
@@ -93,8 +93,11 @@ impl Format {
 
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Format { slabs, columns, width, taps, inputs, winograd } = self;
-        write!(f, "packed as {slabs:?} x {columns} outputs in panels of {width}, {inputs} inputs, {taps:?} taps")?;
+        let Format { element, slabs, columns, width, taps, inputs, winograd } = self;
+        write!(
+            f,
+            "packed as {element}, {slabs:?} x {columns} outputs in panels of {width}, {inputs} inputs, {taps:?} taps"
+        )?;
         winograd.map_or(Ok(()), |[depth, height, width]| write!(f, ", for Winograd {depth} {height} {width}"))
     }
 }
@@ -144,10 +147,14 @@ impl Packing {
         Packing::size(&self.formats)
     }
 
+    pub fn bytes(&self) -> usize {
+        self.elements().saturating_mul(self.first().element.bytes())
+    }
+
     /// The scratch that one worker needs to pack it.
     pub fn work_bytes(&self) -> usize {
         let mut scratch = ScratchLayout::default();
-        scratch.reserve(self.formats.iter().map(|(format, _)| format.work_elements()).max().unwrap_or(0));
+        scratch.reserve(Element::F32, self.formats.iter().map(|(format, _)| format.work_elements()).max().unwrap_or(0));
         scratch.bytes()
     }
 
@@ -168,22 +175,31 @@ impl fmt::Display for Packing {
 ///
 /// They know their format. Any plan with that format accepts them, and `plan_for` makes one for another image size.
 pub struct PackedWeights {
-    pub(super) packing: Packing,
-    pub(super) buffer: Buffer,
+    packing: Packing,
+    block: Block,
 }
 
 impl PackedWeights {
+    pub(super) fn zeroed(packing: &Packing) -> Result<PackedWeights> {
+        Ok(PackedWeights { packing: packing.clone(), block: Block::zeroed(packing.bytes(), "packed weights")? })
+    }
+
     /// The memory that they take.
     pub fn bytes(&self) -> usize {
-        size_of_val(self.elements())
+        self.block.as_slice().len()
     }
 
     pub(crate) fn packing(&self) -> &Packing {
         &self.packing
     }
 
-    pub(crate) fn elements(&self) -> &[f32] {
-        &self.buffer
+    #[inline]
+    pub(super) fn address(&self) -> Address {
+        RawAddress::of(self.block.as_slice().as_ptr()).holding(self.packing.first().element)
+    }
+
+    pub(super) fn address_mut(&mut self) -> Address {
+        RawAddress::of(self.block.as_mut_slice().as_mut_ptr()).holding(self.packing.first().element)
     }
 }
 

@@ -8,7 +8,7 @@ use kernelsmith_codegen::generators::transform::{MAX_CHANNELS, argument};
 
 use super::{Format, MAX_BATCH_AXES, Packing};
 use crate::plan::cost::{Machine, even_block};
-use crate::plan::{Address, Call, KernelId, KernelList, Outline, Program, piece, unravel};
+use crate::plan::{Address, Call, KernelId, KernelList, Outline, Program, RawAddress, piece, unravel};
 use crate::problem::{Algorithm, merge_axes};
 
 /// Where the plain weights are, along the axes of a [`Format`].
@@ -100,7 +100,7 @@ impl Part {
     /// `plain` and `packed` are the addresses of one copy.
     unsafe fn pack(
         &self,
-        (call, work): (&Call, Address),
+        (call, work): (&Call, RawAddress),
         format: &Format,
         [plain, packed]: [Address; 2],
         panel: usize,
@@ -125,13 +125,13 @@ impl Part {
         let Some(transform) = self.transform else { return };
         let mut arguments = [0; argument::COUNT];
         arguments[argument::WORK] = work.0;
-        arguments[argument::FROM_SLOTS] = format.plane() * size_of::<f32>();
-        arguments[argument::TO_SLOTS] = format.plane() * size_of::<f32>();
+        arguments[argument::FROM_SLOTS] = packed.bytes(format.plane());
+        arguments[argument::TO_SLOTS] = packed.bytes(format.plane());
         let end = inputs.end * format.width;
         for start in (inputs.start * format.width..end).step_by(MAX_CHANNELS) {
             arguments[argument::CHANNELS] = MAX_CHANNELS.min(end - start);
-            arguments[argument::FROM] = taps.plus(start).0;
-            arguments[argument::TO] = packed.plus(panel * format.point_panel() + start).0;
+            arguments[argument::FROM] = taps.plus(start).word();
+            arguments[argument::TO] = packed.plus(panel * format.point_panel() + start).word();
             // SAFETY: a row is a whole number of the transform's vectors, and the panel has a plane a tap and a point.
             unsafe { call.kernel(transform).call(&arguments) };
         }

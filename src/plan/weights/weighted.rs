@@ -7,7 +7,6 @@ use super::{FilterStrides, PackedWeights, Packing};
 use crate::plan::cost::Machine;
 use crate::plan::{Address, Blueprint, KernelList, Plan, SCRATCH_ALIGNMENT, Tensors};
 use crate::problem::{Error, Result, Tensor, check_rank};
-use crate::runtime::buffer::Buffer;
 use crate::runtime::locks::OnceLock;
 use crate::runtime::{Scratch, Threads, check_thread};
 
@@ -65,22 +64,24 @@ impl Weighted {
     }
 
     pub fn packed_bytes(&self) -> usize {
-        self.packing().map_or(0, Packing::elements).saturating_mul(size_of::<f32>())
+        self.packing().map_or(0, Packing::bytes)
     }
 
-    /// The weights' elements, if they are what the plan needs.
+    /// Where the weights are, if they are what the plan needs.
     #[inline(always)]
-    pub fn accept<'a>(&self, weights: Weights<'a>) -> Option<&'a [f32]> {
+    pub fn accept(&self, weights: Weights) -> Option<Address> {
         match (weights, self.packing()) {
-            (Weights::Plain(slice), None) if self.weights.accepts(slice) => Some(slice),
-            (Weights::Packed(packed), Some(needed)) if packed.packing() == needed => Some(packed.elements()),
+            (Weights::Plain(slice), None) if self.weights.accepts(slice) => Some(Address::of(slice)),
+            (Weights::Packed(packed), Some(needed)) if packed.packing() == needed => Some(packed.address()),
             _ => None,
         }
     }
 
-    pub fn check_weights<'a>(&self, weights: Weights<'a>) -> Result<&'a [f32]> {
+    pub fn check_weights(&self, weights: Weights) -> Result<Address> {
         let given = match weights {
-            Weights::Plain(slice) if self.packing.is_none() => return self.weights.check_slice(slice).map(|()| slice),
+            Weights::Plain(slice) if self.packing.is_none() => {
+                return self.weights.check_slice(slice).map(|()| Address::of(slice));
+            }
             Weights::Plain(_) => None,
             Weights::Packed(packed) => Some(packed.packing()),
         };
@@ -132,7 +133,7 @@ impl Plan<Weighted> {
     /// The plain weights are at `plain`.
     pub unsafe fn pack_new(&self, plain: Address) -> Result<PackedWeights> {
         let (packing, packer) = self.packer()?;
-        let mut weights = PackedWeights { packing: packing.clone(), buffer: Buffer::zeroed(packing.elements())? };
+        let mut weights = PackedWeights::zeroed(packing)?;
         let mut scratch = Scratch::try_new(packer.scratch_bytes(1))?;
         // SAFETY: as the caller promises.
         unsafe { self.pack_at(plain, &mut weights, &mut scratch, &Threads::serial()) }.map(|()| weights)
@@ -148,10 +149,10 @@ impl Plan<Weighted> {
         threads: &Threads,
     ) -> Result<()> {
         let (packing, packer) = self.packer()?;
-        packing.check_is(Some(&weights.packing))?;
+        packing.check_is(Some(weights.packing()))?;
         // Packing may be worth more workers than the run that the scratch was sized for.
         let room = scratch.len().saturating_sub(SCRATCH_ALIGNMENT - 1).checked_div(packer.needs.slot_bytes);
-        let tensors = Tensors::at([plain], Address::of_mut(&mut weights.buffer), &[]);
+        let tensors = Tensors::at([plain], weights.address_mut(), &[]);
         // SAFETY: the caller vouches for the tensor that the packer reads, and the buffer has the packing's size.
         unsafe { packer.launch(Some(tensors), scratch, &threads.limit(room.unwrap_or(usize::MAX))) }
     }
@@ -169,15 +170,15 @@ impl Plan<Weighted> {
     ) -> Result<()> {
         let signature = self.signature();
         if let (Some((kernel, swaps)), []) = (&self.only_call, operands)
-            && let Some(elements) = signature.accept(weights)
+            && let Some(weights) = signature.accept(weights)
             && !threads.flushes_denormals()
             && signature.input.accepts(input)
             && signature.output.accepts(output)
         {
             check_thread(self.blueprint.cpu.target.isa)?;
-            let (first, second) = if *swaps { (elements, input) } else { (input, elements) };
+            let (first, second) = if *swaps { (weights, Address::of(input)) } else { (Address::of(input), weights) };
             // SAFETY: the kernel touches only these three tensors, whose lengths were just checked.
-            unsafe { kernel.call(&[Address::of(first).0, Address::of(second).0, Address::of_mut(output).0]) };
+            unsafe { kernel.call(&[first.word(), second.word(), Address::of_mut(output).word()]) };
             return Ok(());
         }
         self.run_program(input, weights, operands, output, scratch, threads)
@@ -198,7 +199,7 @@ impl Plan<Weighted> {
         let weights = signature.check_weights(weights)?;
         signature.output.check_slice(output)?;
         // SAFETY: the three lengths were checked above, and the borrows keep the output apart from the rest.
-        unsafe { self.run_at([input, weights].map(Address::of), operands, Address::of_mut(output), scratch, threads) }
+        unsafe { self.run_at([Address::of(input), weights], operands, Address::of_mut(output), scratch, threads) }
     }
 
     /// # Safety

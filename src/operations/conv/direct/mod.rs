@@ -20,8 +20,8 @@ use super::geometry::{CHANNELS, Geometry};
 use super::patch::{Patch, SourceLayout, SourcePatch};
 use super::select::Bands;
 use crate::plan::cost::{Machine, describe};
-use crate::plan::{Call, Format, KernelList, Outline, Program, ScratchLayout};
-use crate::problem::Algorithm;
+use crate::plan::{Call, Format, KernelList, Outline, Piece, Program, ScratchLayout};
+use crate::problem::{Algorithm, Element};
 
 const AXES: [&str; 4] = ["batch", "depth", "height", "width"];
 /// A longer sum is split along its outermost taps, so that its rounding error stays small.
@@ -64,8 +64,8 @@ struct Staging {
     /// Where the kernel reads the source, staged or not.
     layout: SourceLayout,
     destination: Option<Patch>,
-    /// The offset and the row stride of the partial sums, where a sum is split.
-    partial: Option<(usize, usize)>,
+    /// The partial sums and the stride of their rows, where a sum is split.
+    partial: Option<(Piece, usize)>,
     bytes: usize,
 }
 
@@ -99,9 +99,9 @@ impl Staging {
         let destination = (!geometry.destination_is_channels_last())
             .then(|| Patch::for_writing((block, columns), &geometry.sink, &mut scratch, list));
         // The same scratch serves for packing.
-        scratch.reserve(format.work_elements());
+        scratch.reserve(Element::F32, format.work_elements());
         let is_long = geometry.terms() > MAX_SUM_LENGTH && geometry.tap_axes(row_axis).next().is_some();
-        let partial = is_long.then(|| (scratch.reserve(block[row_axis] * columns), columns));
+        let partial = is_long.then(|| (scratch.reserve(Element::F32, block[row_axis] * columns), columns));
         Staging { source, layout, destination, partial, bytes: scratch.bytes() }
     }
 }

@@ -7,7 +7,8 @@ use kernelsmith_codegen::generators::contract::argument;
 use super::{Choice, Direct, tap_stride};
 use crate::operations::conv::geometry::CHANNELS;
 use crate::operations::conv::patch::region;
-use crate::plan::{Address, Call, ContractArguments, KernelId, for_each_index, piece, unravel};
+use crate::plan::{Address, Call, ContractArguments, KernelId, RawAddress, for_each_index, piece, unravel};
+use crate::problem::Element;
 
 /// A box of the output.
 pub(super) struct Unit {
@@ -27,7 +28,7 @@ struct Views<'a> {
 impl Direct {
     /// # Safety
     /// As for `Program::run`. No other worker has this scratch or any of these units.
-    pub(super) unsafe fn run_units(&self, call: &Call, scratch: Address, units: Range<usize>) {
+    pub(super) unsafe fn run_units(&self, call: &Call, scratch: RawAddress, units: Range<usize>) {
         let (geometry, mut staged) = (&self.geometry, None);
         for unit in units.map(|index| self.unit(index)) {
             let mut source = call.input().plus(unit.slab * geometry.inputs * geometry.source[CHANNELS]);
@@ -102,7 +103,7 @@ impl Direct {
     unsafe fn run_lines(
         &self,
         call: &Call,
-        scratch: Address,
+        scratch: RawAddress,
         unit: &Unit,
         views: &Views,
         line: [usize; 4],
@@ -119,10 +120,8 @@ impl Direct {
             }
         }
         if let Some((offset, row)) = self.staging.partial {
-            arguments.set(
-                argument::PARTIAL,
-                scratch.plus_bytes(offset).origin(&[rows.start, unit.columns.start], &[row, 1]),
-            );
+            arguments
+                .set(argument::PARTIAL, scratch.piece(offset).origin(&[rows.start, unit.columns.start], &[row, 1]));
         }
         arguments.set(argument::A, self.staging.layout.address(views.source, line, [0; 4]));
         arguments.set(argument::B, call.weights().plus(self.weights.0 + unit.slab * self.weights.1));
@@ -157,9 +156,9 @@ impl Direct {
 
     fn skip_taps(&self, arguments: &mut ContractArguments, axis: usize, taps: usize) {
         let a = taps.wrapping_mul(self.staging.layout.tap_stride(axis));
-        for (index, elements) in [(argument::A, a), (argument::B, taps * tap_stride(&self.format, axis))] {
-            arguments.set(index, Address(arguments.0[index]).plus(elements));
-        }
+        arguments.set(argument::A, arguments.address(argument::A, Element::F32).plus(a));
+        let b = arguments.address(argument::B, self.format.element);
+        arguments.set(argument::B, b.plus(taps * tap_stride(&self.format, axis)));
     }
 
     /// Calls the kernel: once, or once for each outermost tap where the sum is split.

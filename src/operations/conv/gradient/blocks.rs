@@ -11,8 +11,11 @@ use super::winograd::WinogradSums;
 use super::writer::{Writer, has_contiguous_columns};
 use crate::operations::conv::geometry::Geometry;
 use crate::plan::cost::{cheapest, describe, unaliased};
-use crate::plan::{Address, Call, FilterStrides, KernelList, Outline, Program, Rounds, ScratchLayout, share, unravel};
-use crate::problem::Algorithm;
+use crate::plan::{
+    Address, Call, FilterStrides, KernelList, Outline, Piece, Program, RawAddress, Rounds, ScratchLayout, share,
+    unravel,
+};
+use crate::problem::{Algorithm, Element};
 
 /// A block's axes are the three of the taps, and then these.
 pub(super) const INPUTS: usize = 3;
@@ -55,8 +58,8 @@ pub(super) struct Blocks {
     /// Without one, the sums are the filter's gradient itself, whose slabs are `slab` apart.
     writer: Option<Writer>,
     slab: usize,
-    /// The offset of a worker's own sums, which serve where there is one slice.
-    own_sums: usize,
+    /// A worker's own sums, which serve where there is one slice.
+    own_sums: Piece,
     rounds: Rounds,
     slot_bytes: usize,
     is_empty: bool,
@@ -93,7 +96,7 @@ impl Blocks {
         let writer = (!is_in_place).then(|| Writer::new(&geometry, &choice, strides, (filter, accumulates), list));
 
         let mut scratch = ScratchLayout::default();
-        let own_sums = scratch.reserve(if choice.slices == 1 && !is_in_place { elements } else { 0 });
+        let own_sums = scratch.reserve(Element::F32, if choice.slices == 1 && !is_in_place { elements } else { 0 });
         let direct = DirectSums::new(&geometry, &choice, (strides, accumulates || !is_in_place), &mut scratch, list);
         let winograd =
             choice.winograd.map(|winograd| WinogradSums::new(&geometry, winograd, block, strides, &mut scratch, list));
@@ -170,7 +173,7 @@ impl Blocks {
     unsafe fn sum(
         &self,
         call: &Call,
-        scratch: Address,
+        scratch: RawAddress,
         block: &Block,
         winograd: Option<&WinogradSums>,
         (slice, slices): (usize, usize),
@@ -190,7 +193,7 @@ impl Blocks {
 
     /// Writes a block whose sums are complete. A panel that Winograd has marked is first summed again tap by tap, so that
     /// Inf and NaN reach only the weights that depend on them.
-    unsafe fn finish(&self, call: &Call, scratch: Address, block: &Block) {
+    unsafe fn finish(&self, call: &Call, scratch: RawAddress, block: &Block) {
         // SAFETY: the caller owns this block's sums, this scratch and the block's part of the filter.
         unsafe {
             for panel in block.panels(self.choice.direct.tile.columns).filter(|_| self.winograd.is_some()) {
@@ -214,7 +217,10 @@ impl Program for Blocks {
 
     fn common_bytes(&self) -> usize {
         let mut common = ScratchLayout::default();
-        common.reserve(if self.choice.slices > 1 { self.choice.slices * self.blocks() * self.elements } else { 0 });
+        common.reserve(
+            Element::F32,
+            if self.choice.slices > 1 { self.choice.slices * self.blocks() * self.elements } else { 0 },
+        );
         common.bytes()
     }
 
@@ -245,14 +251,18 @@ impl Program for Blocks {
     unsafe fn run(&self, call: &Call) {
         let (blocks, slices, shares) = (self.blocks(), self.choice.slices, self.shares(call.workers));
         let common = |index: usize, slice: usize, part| {
-            self.block(index, (part, shares), call.common.plus((index * slices + slice) * self.elements))
+            self.block(
+                index,
+                (part, shares),
+                call.common.holding(Element::F32).plus((index * slices + slice) * self.elements),
+            )
         };
         call.for_each_task(slices * blocks * shares, |slot, task| {
             let ([slice, index, part], scratch) = (unravel(task, [slices, blocks, shares]), call.slot(slot));
             let block = if slices > 1 {
                 common(index, slice, part)
             } else {
-                self.block(index, (part, shares), scratch.plus_bytes(self.own_sums))
+                self.block(index, (part, shares), scratch.piece(self.own_sums))
             };
             if block.ranges[COLUMNS].is_empty() {
                 return;

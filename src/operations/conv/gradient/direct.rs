@@ -16,7 +16,7 @@ use crate::operations::conv::geometry::{CHANNELS, Geometry};
 use crate::operations::conv::patch::{Patch, Region, SourceLayout, SourcePatch, region};
 use crate::plan::cost::stream_rate;
 use crate::plan::{
-    Address, Call, ContractArguments, KernelId, KernelList, ScratchLayout, for_each_index, piece, unravel,
+    Address, Call, ContractArguments, KernelId, KernelList, RawAddress, ScratchLayout, for_each_index, piece, unravel,
 };
 use crate::problem::Sink;
 
@@ -132,7 +132,7 @@ impl DirectSums {
     pub unsafe fn add(
         &self,
         geometry: &Geometry,
-        (call, scratch): (&Call, Address),
+        (call, scratch): (&Call, RawAddress),
         block: &Block,
         chunks: Range<usize>,
     ) {

@@ -20,7 +20,7 @@ use crate::plan::cost::Machine;
 use crate::plan::{
     Address, Blueprint, Call, FilterStrides, KernelList, Key, Outline, Plan, Program, Spelling, Tensors, planned,
 };
-use crate::problem::{Algorithm, Error, Result, Sink, Tensor};
+use crate::problem::{Algorithm, Element, Error, Result, Sink, Tensor};
 use crate::runtime::Threads;
 use crate::stored::record;
 
@@ -98,7 +98,7 @@ impl WeightGradient {
             let geometry =
                 Geometry::new(conv.batch, &axes, [1, 1, conv.out_channels], &ones, &Sink::plain(&destination));
             bias_blocks = Some(blocks(geometry, &FilterStrides::new(&[0], 0, 1), Algorithm::Direct)?);
-            bias = Some(Tensor::dense("the bias gradient", vec![conv.out_channels], 0..1)?);
+            bias = Some(Tensor::dense("the bias gradient", Element::F32, vec![conv.out_channels], 0..1)?);
         }
         let program = Box::new(Gradients { weights, bias: bias_blocks, swaps_images: conv.is_transposed });
         Ok(Blueprint {
@@ -217,8 +217,12 @@ impl Program for Gradients {
         let weights = (&self.weights, if self.swaps_images { [gradient, source] } else { [source, gradient] });
         let bias = self.bias.as_ref().map(|bias| (bias, [Address::of(&[1f32]), gradient]));
         for ((blocks, images), &output) in [weights].into_iter().chain(bias).zip(&call.tensors.sink) {
-            let tensors =
-                Tensors { inputs: images.into_iter().collect(), sink: [output; 2].into_iter().collect(), extent: 0 };
+            let tensors = Tensors {
+                inputs: images.into_iter().collect(),
+                sink: [output; 2].into_iter().collect(),
+                extent: 0,
+                extents: None,
+            };
             // SAFETY: each was planned for these tensors, and the scratch suits both.
             unsafe { blocks.run(&call.on(&tensors)) };
         }

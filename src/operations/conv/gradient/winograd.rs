@@ -14,7 +14,8 @@ use super::blocks::{Block, COLUMNS, INPUTS};
 use crate::operations::conv::geometry::{CHANNELS, Geometry};
 use crate::operations::conv::winograd::{Image, Points, Reader, Tiling, is_finite, pieces};
 use crate::plan::cost::{even_block, stream_rate, unaliased};
-use crate::plan::{Address, Call, ContractArguments, KernelId, KernelList, ScratchLayout, piece};
+use crate::plan::{Call, ContractArguments, KernelId, KernelList, Piece, RawAddress, ScratchLayout, piece};
+use crate::problem::Element;
 
 /// Inputs that are multiplied before they are transformed back: few enough for their points to stay in the cache.
 const ROWS_AT_ONCE: usize = 18;
@@ -34,15 +35,15 @@ pub(super) struct WinogradSums {
     pub tiling: Tiling,
     /// For the source, and for the output's gradient.
     readers: [Reader; 2],
-    /// The offset of each reader's results, and the strides of their tiles and points.
-    points: [[usize; 3]; 2],
+    /// Each reader's results, and the strides of their tiles and points.
+    points: [(Piece, usize, usize); 2],
     /// For a whole chunk, and for the last.
     products: [KernelId; 2],
     rows_at_once: usize,
-    /// The offset of the products' sums, and the stride of their rows.
-    sums: (usize, usize),
+    /// The products' sums, and the stride of their rows.
+    sums: (Piece, usize),
     back: KernelId,
-    check: usize,
+    check: Piece,
     tap_strides: [usize; 5],
 }
 
@@ -74,20 +75,23 @@ impl WinogradSums {
         let points = [block[INPUTS].next_multiple_of(tile.rows), tile.columns].map(|channels| {
             let row = unaliased(channels);
             let plane = unaliased(chunk * row);
-            [scratch.reserve(tiling.points * plane), row, plane]
+            (scratch.reserve(Element::F32, tiling.points * plane), row, plane)
         });
         let (rows_at_once, sums_row) =
             (even_block(block[INPUTS], ROWS_AT_ONCE, tile.rows), unaliased(tiling.points * tile.columns));
         let products = list.add_with_last(tiling.tiles, chunk, |depth| {
-            let a = AStrides { row: 1, depth: points[0][1], panel: points[0][2] };
-            let b = BStrides { depth: points[1][1], column: 1, panel: points[1][2], padded: true };
+            let a = AStrides { row: 1, depth: points[0].1, panel: points[0].2 };
+            let b = BStrides { depth: points[1].1, column: 1, panel: points[1].2, padded: true };
             let streams = [stream_rate(lanes, rows_at_once as f32)].into_iter().collect();
             Contract {
                 streams,
                 ..Contract::new(tile, [tile.rows, tiling.points * tile.columns, depth], a, b, sums_row)
             }
         });
-        let (sums, check) = ((scratch.reserve(rows_at_once * sums_row), sums_row), scratch.reserve(MAX_LANES));
+        let (sums, check) = (
+            (scratch.reserve(Element::F32, rows_at_once * sums_row), sums_row),
+            scratch.reserve(Element::F32, MAX_LANES),
+        );
         let back = list.add(tiling.transform(Stage::FilterGradient, lanes, 0));
         WinogradSums { choice, tiling, readers, points, products, rows_at_once, sums, back, check, tap_strides }
     }
@@ -104,7 +108,7 @@ impl WinogradSums {
     ///
     /// # Safety
     /// The call's inputs are the two images, and the scratch and the block's sums are this worker's own.
-    pub unsafe fn add(&self, geometry: &Geometry, worker: (&Call, Address), block: &Block, chunks: Range<usize>) {
+    pub unsafe fn add(&self, geometry: &Geometry, worker: (&Call, RawAddress), block: &Block, chunks: Range<usize>) {
         let (WinogradChoice { tile, chunk, .. }, (call, scratch)) = (self.choice, worker);
         let inputs = &block.ranges[INPUTS];
         let images = [
@@ -113,9 +117,9 @@ impl WinogradSums {
         ];
         for tiles in chunks.map(|index| piece(index, chunk, self.tiling.tiles)) {
             let read = |image: usize, channels: Range<usize>| {
-                let [offset, tile, point] = self.points[image];
+                let (offset, tile, point) = self.points[image];
                 let to = Points {
-                    origin: scratch.plus_bytes(offset).origin(&[tiles.start, channels.start], &[tile, 1]),
+                    origin: scratch.piece(offset).origin(&[tiles.start, channels.start], &[tile, 1]),
                     tile,
                     point,
                 };
@@ -151,37 +155,37 @@ impl WinogradSums {
         }
     }
 
-    unsafe fn multiply(&self, (call, scratch): (&Call, Address), first_row: usize, rows: usize, tiles: usize) {
+    unsafe fn multiply(&self, (call, scratch): (&Call, RawAddress), first_row: usize, rows: usize, tiles: usize) {
         let mut arguments =
             ContractArguments::new(0..rows.next_multiple_of(self.choice.tile.rows), 0..self.tiling.points);
-        let [a, b] = self.points.map(|[offset, ..]| scratch.plus_bytes(offset));
+        let [a, b] = self.points.map(|(offset, ..)| scratch.piece(offset));
         arguments.set(contract::A, a.plus(first_row));
         arguments.set(contract::B, b);
-        arguments.set(contract::C, scratch.plus_bytes(self.sums.0));
-        arguments.set(contract::STREAMS, b.plus(self.points[1][2]));
+        arguments.set(contract::C, scratch.piece(self.sums.0));
+        arguments.set(contract::STREAMS, b.plus(self.points[1].2));
         // SAFETY: all three arrays were sized for whole register tiles.
         unsafe { call.kernel(self.products[usize::from(tiles < self.choice.chunk)]).call(&arguments.0) };
     }
 
     unsafe fn transform_back(
         &self,
-        (call, scratch): (&Call, Address),
+        (call, scratch): (&Call, RawAddress),
         block: &Block,
         rows: Range<usize>,
         panel: &Range<usize>,
     ) -> bool {
-        let (tile, check) = (self.choice.tile, scratch.plus_bytes(self.check));
+        let (tile, check) = (self.choice.tile, scratch.piece(self.check));
         let mut arguments = [0; argument::COUNT];
-        arguments[argument::FROM_SLOTS] = tile.columns * size_of::<f32>();
-        arguments[argument::TO_SLOTS] = self.tap_strides[2] * size_of::<f32>();
-        arguments[argument::WORK] = scratch.plus_bytes(self.readers[0].work).0;
-        arguments[argument::CHECK] = check.0;
+        arguments[argument::FROM_SLOTS] = scratch.piece(self.sums.0).bytes(tile.columns);
+        arguments[argument::TO_SLOTS] = block.sums.bytes(self.tap_strides[2]);
+        arguments[argument::WORK] = scratch.piece(self.readers[0].work).word();
+        arguments[argument::CHECK] = check.word();
         rows.enumerate().all(|(row, input)| {
             pieces(0..panel.len()).all(|piece| {
                 arguments[argument::CHANNELS] = piece.len();
-                arguments[argument::FROM] = scratch.plus_bytes(self.sums.0).plus(row * self.sums.1 + piece.start).0;
+                arguments[argument::FROM] = scratch.piece(self.sums.0).plus(row * self.sums.1 + piece.start).word();
                 arguments[argument::TO] =
-                    block.sums.plus(input * self.tap_strides[INPUTS] + panel.start + piece.start).0;
+                    block.sums.plus(input * self.tap_strides[INPUTS] + panel.start + piece.start).word();
                 // SAFETY: the block has all taps, evenly spaced, in rows of whole vectors, and the kernel writes `check`.
                 unsafe {
                     call.kernel(self.back).call(&arguments);

@@ -120,6 +120,7 @@ impl Transposed {
         let weights = call.weights().plus(part.format.map_or(0, |format| self.packing.start(format, member)));
         Tensors {
             extent: 0,
+            extents: None,
             inputs: [call.input(), weights].into_iter().collect(),
             sink: call.sink_at(&self.sink, &first_output).collect(),
         }

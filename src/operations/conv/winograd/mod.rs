@@ -37,8 +37,8 @@ pub(super) use self::stages::is_finite;
 pub(super) use self::tiling::{Tiling, pieces};
 use super::geometry::{CHANNELS, Geometry};
 use crate::plan::cost::{Machine, describe, stream_rate, unaliased};
-use crate::plan::{Call, Format, KernelId, KernelList, Outline, Program, ScratchLayout};
-use crate::problem::Algorithm;
+use crate::plan::{Call, Format, KernelId, KernelList, Outline, Piece, Program, ScratchLayout};
+use crate::problem::{Algorithm, Element};
 
 /// What the planner chose.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,11 +61,11 @@ struct Kernels {
     finish: KernelId,
 }
 
-/// Byte offsets in the scratch that each worker has to itself.
+/// The scratch that each worker has to itself.
 #[derive(Debug)]
 struct Local {
-    check: usize,
-    staged: usize,
+    check: Piece,
+    staged: Piece,
     bytes: usize,
 }
 
@@ -131,8 +131,10 @@ impl Winograd {
             finish: list.add(finish(&geometry, &tiling, staged, [tile.columns, sections.columns])),
         };
 
-        let (check, staged) =
-            (scratch.reserve(MAX_LANES), scratch.reserve(staged.iter().product::<usize>() * MAX_CHANNELS));
+        let (check, staged) = (
+            scratch.reserve(Element::F32, MAX_LANES),
+            scratch.reserve(Element::F32, staged.iter().product::<usize>() * MAX_CHANNELS),
+        );
         let local = Local { check, staged, bytes: scratch.bytes() };
         Winograd {
             prefetch_steps: prefetch_steps(&geometry, &tiling, axes),

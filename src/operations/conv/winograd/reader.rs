@@ -10,7 +10,8 @@ use kernelsmith_codegen::winograd::Stage;
 
 use super::tiling::{Run, Tiling, pieces};
 use crate::operations::conv::geometry::CHANNELS;
-use crate::plan::{Address, Call, KernelId, KernelList, ScratchLayout};
+use crate::plan::{Address, Call, KernelId, KernelList, Piece, RawAddress, ScratchLayout};
+use crate::problem::Element;
 
 /// What slots on padding read. They are aimed at its start again whenever the channels reach its end.
 static ZEROS: CachePadded<[f32; 32 * MAX_CHANNELS]> = CachePadded::new([0.0; _]);
@@ -29,7 +30,7 @@ pub(in crate::operations::conv) struct Points {
 pub(in crate::operations::conv) struct Slots {
     pub base: Address,
     /// Each slot's offset from the base, in bytes.
-    pub table: Address,
+    pub table: RawAddress,
 }
 
 /// What a reader reads.
@@ -46,8 +47,8 @@ pub(in crate::operations::conv) struct Reader {
     step: usize,
     strides: [usize; 5],
     pub kernel: KernelId,
-    /// The offset of a patch of the image and the kernel that fills it, if the image is not channels-last.
-    patch: Option<(usize, KernelId)>,
+    /// A patch of the image and the kernel that fills it, if the image is not channels-last.
+    patch: Option<(Piece, KernelId)>,
     /// Tiles of one row that go through the patch together.
     run: usize,
     /// How far apart the slots of each axis are in memory.
@@ -56,9 +57,9 @@ pub(in crate::operations::conv) struct Reader {
     table_strides: [usize; 3],
     /// The offset in bytes of each slot of a tile that no padding touches.
     interior_table: Vec<usize>,
-    /// Offsets in a worker's scratch.
+    /// The offset of a table for other tiles in a worker's scratch.
     table: usize,
-    pub work: usize,
+    pub work: Piece,
 }
 
 impl Reader {
@@ -80,11 +81,11 @@ impl Reader {
             slot_strides = [height * width, width, 1].map(|slots| slots * MAX_CHANNELS);
             let extents = [depth, height, width, usize::MAX].map(Map::up_to);
             let copy = Map::copy(extents.to_vec(), [&slot_strides[..], &[1]].concat(), source);
-            (scratch.reserve(depth * slot_strides[0]), list.add(copy))
+            (scratch.reserve(Element::F32, depth * slot_strides[0]), list.add(copy))
         });
         let mut reader = Reader {
-            table: scratch.reserve(slots.iter().product::<usize>() * size_of::<usize>() / size_of::<f32>()),
-            work: scratch.reserve(transform.work_elements()),
+            table: scratch.reserve_bytes(slots.iter().product::<usize>() * size_of::<usize>()),
+            work: scratch.reserve(Element::F32, transform.work_elements()),
             kernel: list.add(transform),
             table_strides: tiling.slot_order(slots),
             interior_table: Vec::new(),
@@ -122,7 +123,7 @@ impl Reader {
     /// The image has these channels, `to` has room for them in whole vectors, and `scratch` is the worker's own.
     pub unsafe fn read(
         &self,
-        worker @ (call, scratch): (&Call, Address),
+        worker @ (call, scratch): (&Call, RawAddress),
         tiling: &Tiling,
         (image, to): (Address, Points),
         tiles: Range<usize>,
@@ -132,8 +133,8 @@ impl Reader {
         let together = self.most_fetched();
         let next_tile = self.step.wrapping_mul(self.slot_strides[2]);
         let mut arguments = [0; argument::COUNT];
-        arguments[argument::TO_SLOTS] = to.point * size_of::<f32>();
-        arguments[argument::WORK] = scratch.plus_bytes(self.work).0;
+        arguments[argument::TO_SLOTS] = to.origin.bytes(to.point);
+        arguments[argument::WORK] = scratch.piece(self.work).word();
         for run in tiling.runs(tiles, self.run) {
             for start in channels.clone().step_by(together) {
                 let group = start..channels.end.min(start + together);
@@ -148,10 +149,10 @@ impl Reader {
                         let base = first_slot.plus(piece.start - group.start);
                         let ahead =
                             if piece.end < group.end { base.plus(MAX_CHANNELS) } else { first_slot.plus(next_tile) };
-                        arguments[argument::AHEAD] = ahead.0;
+                        arguments[argument::AHEAD] = ahead.word();
                         arguments[argument::CHANNELS] = piece.len();
-                        arguments[argument::FROM] = base.0;
-                        arguments[argument::TO] = to.origin.plus(tile * to.tile + piece.start).0;
+                        arguments[argument::FROM] = base.word();
+                        arguments[argument::TO] = to.origin.plus(tile * to.tile + piece.start).word();
                         inspect(tile, piece, Slots { base, table });
                         // SAFETY: each slot is in a pixel that was fetched, or in the zeros, which outlast the group.
                         unsafe { call.kernel(self.kernel).call(&arguments) };
@@ -168,7 +169,7 @@ impl Reader {
     /// As for [`read`](Self::read). The `channels` are no more than [`most_fetched`](Self::most_fetched).
     pub unsafe fn fetch(
         &self,
-        (call, scratch): (&Call, Address),
+        (call, scratch): (&Call, RawAddress),
         tiling: &Tiling,
         image: Address,
         run: &Run,
@@ -177,7 +178,7 @@ impl Reader {
         let [d, h, w] = [0, 1, 2].map(|axis| self.windows[axis].position(run.corner[axis + 1], 0) as usize);
         let first_slot = image.at(&[run.corner[0], d, h, w, channels.start], &self.strides);
         let Some((offset, copy)) = self.patch else { return first_slot };
-        let (patch, inside) = (scratch.plus_bytes(offset), self.inside(run.corner, run.tiles.len()));
+        let (patch, inside) = (scratch.piece(offset), self.inside(run.corner, run.tiles.len()));
         let extents = [inside[0].len(), inside[1].len(), inside[2].len(), channels.len()];
         if !extents.contains(&0) {
             let skipped = inside.map(|slots| slots.start);
@@ -199,15 +200,15 @@ impl Reader {
     ///
     /// # Safety
     /// `scratch` is the worker's own.
-    unsafe fn table(&self, scratch: Address, first_slot: Address, corner: [usize; 4]) -> Address {
+    unsafe fn table(&self, scratch: RawAddress, first_slot: Address, corner: [usize; 4]) -> RawAddress {
         let inside = self.inside(corner, 1);
         if inside.iter().map(Range::len).product::<usize>() == self.slots() {
-            return Address::of(&self.interior_table);
+            return RawAddress::of(self.interior_table.as_ptr());
         }
         let table = scratch.plus_bytes(self.table);
         // SAFETY: this worker's scratch has an aligned table of that length, and any bytes are valid words.
         let entries = unsafe { std::slice::from_raw_parts_mut(table.pointer(), self.slots()) };
-        self.fill_table(entries, &inside, Address::of(&ZEROS[..]).0.wrapping_sub(first_slot.0));
+        self.fill_table(entries, &inside, Address::of(&ZEROS[..]).word().wrapping_sub(first_slot.word()));
         table
     }
 

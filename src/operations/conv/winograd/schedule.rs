@@ -9,6 +9,7 @@ use super::Winograd;
 use super::stages::Stages;
 use crate::operations::conv::select::Bands;
 use crate::plan::{Address, Call, SCRATCH_ALIGNMENT, for_each_index, piece, share, unravel};
+use crate::problem::Element;
 
 /// Starting the workers and waiting for the last.
 const FORK_CYCLES: f32 = 3000.0;
@@ -132,7 +133,7 @@ impl Winograd {
 
     /// Where tile 0 of V and of M would be, when the block's first are `offset` bytes into the pool.
     fn origins(&self, call: &Call, offset: usize, tiles: &Range<usize>) -> [Address; 2] {
-        let v = call.slot(0).plus_bytes(call.workers * self.local.bytes + offset);
+        let v = call.slot(0).plus_bytes(call.workers * self.local.bytes + offset).holding(Element::F32);
         [v.origin(&[tiles.start], &[self.v[1]]), v.plus(tiles.len() * self.v[1]).origin(&[tiles.start], &[self.m_tile])]
     }
 

@@ -13,14 +13,14 @@ use arrayvec::ArrayVec;
 use kernelsmith_codegen::generators::energy::{self, Energy};
 use kernelsmith_codegen::generators::margin::{self, Margin};
 use kernelsmith_codegen::generators::transform::MAX_CHANNELS;
-use kernelsmith_codegen::ir::Element;
 
 use super::reader::Slots;
 use super::search::{AxisOption, CALL_CYCLES};
 use super::{Choice, choose, lanes_for};
 use crate::operations::conv::geometry::Geometry;
 use crate::plan::cost::Machine;
-use crate::plan::{Address, Call, KernelId, KernelList, ScratchLayout};
+use crate::plan::{Address, Call, KernelId, KernelList, Piece, RawAddress, ScratchLayout};
+use crate::problem::Element;
 
 /// The promise: an output's error is within this many accuracy budgets of the size that its own window gives.
 const PROMISED_BUDGETS: f64 = 100.0;
@@ -41,8 +41,8 @@ pub(super) struct Screen {
     /// The spatial axes that the margin's kernel has, outermost first.
     axes: ArrayVec<usize, 3>,
     weights: Vec<f32>,
-    /// The offset of that kernel's work buffer in a worker's scratch.
-    work: usize,
+    /// That kernel's work buffer.
+    work: Piece,
 }
 
 impl Screen {
@@ -76,7 +76,7 @@ impl Screen {
             piece_elements: margin.part_elements(),
             axes,
             weights: margin.weights(variance / allowed_deviation.powi(2)),
-            work: scratch.reserve(margin.work_elements()),
+            work: scratch.reserve(Element::F32, margin.work_elements()),
             margin: list.add(margin),
         }
     }
@@ -97,9 +97,9 @@ impl Screen {
     pub unsafe fn measure(&self, call: &Call, record: Address, channels: Range<usize>, slots: Slots) {
         let piece = channels.start / MAX_CHANNELS;
         let mut arguments = [0; energy::argument::COUNT];
-        arguments[energy::argument::FROM] = slots.base.0;
+        arguments[energy::argument::FROM] = slots.base.word();
         arguments[energy::argument::TABLE] = slots.table.0;
-        arguments[energy::argument::TO] = record.plus(piece * self.piece_elements).0;
+        arguments[energy::argument::TO] = record.plus(piece * self.piece_elements).word();
         // SAFETY: as the caller promises.
         unsafe { call.kernel(self.energy[usize::from(piece + 1 == self.pieces)]).call(&arguments) };
     }
@@ -110,18 +110,18 @@ impl Screen {
     /// Every piece has been measured, and the record and the scratch are this worker's own.
     pub unsafe fn judge(
         &self,
-        (call, scratch): (&Call, Address),
+        (call, scratch): (&Call, RawAddress),
         record: Address,
         outputs: [usize; 3],
         points: &[f32],
     ) {
         let (work, (&innermost, outer)) =
-            (scratch.plus_bytes(self.work), self.axes.split_last().expect("a tile has an axis"));
+            (scratch.piece(self.work), self.axes.split_last().expect("a tile has an axis"));
         let mut arguments = [0; margin::argument::COUNT];
-        arguments[margin::argument::ENERGIES] = record.0;
+        arguments[margin::argument::ENERGIES] = record.word();
         arguments[margin::argument::PARTS] = self.pieces;
-        arguments[margin::argument::WEIGHTS] = Address::of(&self.weights).0;
-        arguments[margin::argument::WORK] = work.0;
+        arguments[margin::argument::WEIGHTS] = Address::of(&self.weights).word();
+        arguments[margin::argument::WORK] = work.word();
         for (count, &axis) in arguments[margin::argument::OUTPUTS..].iter_mut().zip(outer) {
             *count = outputs[axis];
         }
@@ -134,7 +134,7 @@ impl Screen {
         let is_blank = || points.chunks(256).all(|some| some.iter().fold(0, |bits, x| bits | x.abs().to_bits()) == 0);
         let is_passed = margins.iter().all(|&margin| margin > LEAST_MARGIN) || is_blank();
         // SAFETY: the record is this worker's own.
-        unsafe { record.pointer::<bool>().write(is_passed) };
+        unsafe { record.raw().pointer::<bool>().write(is_passed) };
     }
 
     /// Whether Winograd keeps the promise on a tile.
@@ -143,7 +143,7 @@ impl Screen {
     /// The tile has been judged.
     pub unsafe fn is_passed(record: Address) -> bool {
         // SAFETY: `judge` wrote it.
-        unsafe { record.pointer::<bool>().read() }
+        unsafe { record.raw().pointer::<bool>().read() }
     }
 }
 

@@ -14,7 +14,7 @@ use super::reader::Points;
 use super::screen::Screen;
 use super::tiling::{Run, pieces};
 use crate::operations::conv::geometry::CHANNELS;
-use crate::plan::{Address, Call, ContractArguments, piece};
+use crate::plan::{Address, Call, ContractArguments, RawAddress, piece};
 
 /// How far ahead of the GEMM its weights are prefetched, at least.
 const WEIGHTS_AHEAD: usize = 2048;
@@ -23,7 +23,7 @@ const WEIGHTS_AHEAD: usize = 2048;
 pub(super) struct Stages<'a> {
     pub plan: &'a Winograd,
     pub call: &'a Call<'a>,
-    pub local: Address,
+    pub local: RawAddress,
     pub section: usize,
 }
 
@@ -137,7 +137,7 @@ impl Stages<'_> {
                 let corner = [n, d, h, w, first_channel + piece.start];
                 // SAFETY: as the caller promises.
                 unsafe { self.stage_run([v, m], &run, panel, piece.clone(), corner) };
-                let (staged, sink) = (local.plus_bytes(plan.local.staged), call.sink_at(&plan.geometry.sink, &corner));
+                let (staged, sink) = (local.piece(plan.local.staged), call.sink_at(&plan.geometry.sink, &corner));
                 // SAFETY: the box is clipped to the destination, and was just staged.
                 unsafe { call.finish(plan.kernels.finish, &[depth, height, width, piece.len()], staged, sink) };
             }
@@ -154,21 +154,21 @@ impl Stages<'_> {
         corner: [usize; 5],
     ) {
         let Stages { plan, call, local, .. } = *self;
-        let check = local.plus_bytes(plan.local.check);
+        let check = local.piece(plan.local.check);
         let mut arguments = [0; argument::COUNT];
         arguments[argument::CHANNELS] = columns.len();
-        arguments[argument::FROM_SLOTS] = plan.format.width * size_of::<f32>();
-        arguments[argument::TO_SLOTS] = MAX_CHANNELS * size_of::<f32>();
-        arguments[argument::WORK] = local.plus_bytes(plan.reader.work).0;
-        arguments[argument::CHECK] = check.0;
+        arguments[argument::FROM_SLOTS] = m.bytes(plan.format.width);
+        arguments[argument::TO_SLOTS] = local.piece(plan.local.staged).bytes(MAX_CHANNELS);
+        arguments[argument::WORK] = local.piece(plan.reader.work).word();
+        arguments[argument::CHECK] = check.word();
         let ([next_tile, steps @ ..], destination) = (plan.prefetch_steps, plan.geometry.sink.destination());
-        arguments[argument::AHEAD] = call.tensors.sink[0].at(&corner, destination).plus_bytes(next_tile).0;
+        arguments[argument::AHEAD] = call.tensors.sink[0].at(&corner, destination).raw().plus_bytes(next_tile).0;
         arguments[argument::AHEAD + 1..].copy_from_slice(&steps);
         let step = plan.choice.axes[2].outputs * plan.tiling.staged_strides()[2];
         for (index, tile) in run.tiles.clone().enumerate() {
-            let staged = local.plus_bytes(plan.local.staged).plus(index * step);
-            arguments[argument::FROM] = m.plus(tile * plan.m_tile + columns.start).0;
-            arguments[argument::TO] = staged.0;
+            let staged = local.piece(plan.local.staged).plus(index * step);
+            arguments[argument::FROM] = m.plus(tile * plan.m_tile + columns.start).word();
+            arguments[argument::TO] = staged.word();
             // SAFETY: the tile has been judged.
             if unsafe { Screen::is_passed(self.record(v, tile)) } {
                 // SAFETY: M holds this tile in whole vectors, the scratch has room for a run, and the kernel writes `check`.

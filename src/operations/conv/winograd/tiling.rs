@@ -8,11 +8,11 @@ use std::ops::Range;
 
 use kernelsmith_codegen::generators::contract::Window;
 use kernelsmith_codegen::generators::transform::{MAX_CHANNELS, Transform};
-use kernelsmith_codegen::ir::Element;
 use kernelsmith_codegen::winograd::{AxisTile, Stage};
 
 use crate::operations::conv::geometry::{Axis, Geometry};
 use crate::plan::unravel;
+use crate::problem::Element;
 
 /// How many pixels of one row are transposed together, where a tensor is not channels-last.
 const RUN_PIXELS: usize = 128;

@@ -6,7 +6,7 @@ use kernelsmith_codegen::Expr;
 
 use super::Pool;
 use crate::operations::ordinary::job::{Folds, Home, Job, Operand, Work};
-use crate::problem::{Error, Result, Tensor, check_extent, check_rank, merge_axes};
+use crate::problem::{Element, Error, Result, Tensor, check_extent, check_rank, merge_axes};
 
 const MAX_BOXES: usize = 1 << 16;
 
@@ -109,7 +109,7 @@ impl Windows {
         let outputs = axes.iter().map(|axis| axis.runs.last().map_or(0, |run| run.outputs.end));
         let shape: Vec<usize> = planes.into_iter().chain(outputs).collect();
         let (source, destination) = pool.layouts.tensors(&[&planes, &pool.image[..]].concat(), &shape)?;
-        let saved = Tensor::dense("the workspace", shape, destination.memory_order().into_iter())?;
+        let saved = Tensor::dense("the workspace", Element::F32, shape, destination.memory_order().into_iter())?;
         Ok(Windows { source, destination, saved, axes })
     }
 
