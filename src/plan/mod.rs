@@ -29,6 +29,7 @@ pub(crate) use self::bundled::register_plans;
 pub use self::cache::{Cache, CacheStats};
 pub use self::compile::{Compilation, Descriptor, PlanId, Plans};
 pub use self::context::Context;
+use self::cost::constants::WORKER_CYCLES;
 pub use self::explain::{Explanation, KernelSummary};
 pub(crate) use self::lookup::Spelling;
 pub(crate) use self::methods::{descriptor, packing, planned, run_once};
@@ -42,9 +43,6 @@ use crate::problem::{Error, Result};
 use crate::runtime::kernel::Kernel;
 use crate::runtime::threads::MAX_THREADS;
 use crate::runtime::{Threads, check_thread};
-
-/// Below this much work for each, another worker costs more than it saves.
-const CYCLES_PER_WORKER: f32 = 12_000.0;
 
 /// A planned problem before any code exists. `S` is the operation's signature: what it checks a call against.
 #[derive(Debug)]
@@ -79,7 +77,7 @@ struct Needs {
 
 /// The most workers that this much work is worth.
 pub(crate) fn max_workers(cycles: f32) -> usize {
-    ((cycles / CYCLES_PER_WORKER) as usize).clamp(1, MAX_THREADS)
+    ((cycles / WORKER_CYCLES) as usize).clamp(1, MAX_THREADS)
 }
 
 impl Needs {

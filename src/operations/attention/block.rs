@@ -26,7 +26,7 @@ use super::choose::{BlockChoice, MAX_BLOCK_QUERIES};
 use super::mask::{Diagonal, Masker};
 use super::screen::{Keys, Screen};
 use super::{FEATURE, HEAD, POSITION, Shape};
-use crate::plan::cost::{stream_rate, unaliased};
+use crate::plan::cost::{stream_rate_f32, unaliased_f32};
 use crate::plan::{Address, Call, ContractArguments, KernelId, KernelList, Piece, RawAddress, ScratchLayout};
 use crate::problem::{Element, Tensor};
 
@@ -99,7 +99,7 @@ struct Supply {
 impl Supply {
     fn new(tensor: &Tensor, staged: Option<usize>, scratch: &mut ScratchLayout, list: &mut KernelList) -> Supply {
         let (size, strides) = (tensor.shape()[FEATURE], &tensor.strides()[POSITION..]);
-        let stride = if staged.is_some() { unaliased(size) } else { strides[0] };
+        let stride = if staged.is_some() { unaliased_f32(size) } else { strides[0] };
         let copy = || Map::copy(vec![None, Some(size)], vec![stride, 1], strides.to_vec());
         let staged = staged.map(|keys| (scratch.reserve(Element::F32, keys * stride), list.add(copy())));
         Supply { stride, staged, streamed: if strides == [size, 1] { size } else { 0 } }
@@ -107,7 +107,7 @@ impl Supply {
 
     /// The rate that prefetches one key during this many multiply-adds, but no more than two lines for each.
     fn stream(&self, multiply_adds: f32) -> usize {
-        stream_rate(self.streamed, multiply_adds).min(STREAM_PERIOD * 2 * CACHE_LINE_BYTES)
+        stream_rate_f32(self.streamed, multiply_adds).min(STREAM_PERIOD * 2 * CACHE_LINE_BYTES)
     }
 
     /// # Safety

@@ -4,7 +4,8 @@ use kernelsmith_codegen::generators::contract::{Product, Tile};
 use kernelsmith_codegen::generators::softmax::OnlineSoftmax;
 
 use super::{FEATURE, POSITION, Shape};
-use crate::plan::cost::{Machine, Work, cheapest, overlap};
+use crate::plan::cost::{Contraction, Machine, cheapest, overlap};
+use crate::problem::Element;
 
 /// Queries in a block: enough that reading K and V costs little beside the arithmetic.
 const BLOCK_QUERIES: usize = 64;
@@ -85,7 +86,7 @@ pub(super) fn with_blocks(
         if queries % positions > 0 { choose_block(shape, machine, [heads, queries % positions], keys) } else { whole };
     let head = (whole.1 * (grid[2] - 1) as f32 + last.1) * shape.mean_keys(positions);
     let all = (shape.k.len() + shape.v.len()) as f32;
-    let cycles = overlap(head * (grid[0] * grid[1]) as f32, machine.stream(all, all));
+    let cycles = overlap(head * (grid[0] * grid[1]) as f32, machine.stream_f32(all, all));
 
     let is_split = grid[2] == 1 && shape.keys() >= 2 * SPLIT_KEYS;
     let splits = if is_split { WANTED_UNITS.div_ceil(grid[0] * grid[1]) } else { 1 };
@@ -103,13 +104,20 @@ fn choose_block(shape: &Shape, machine: &Machine, queries: [usize; 2], keys: usi
     let per_key = |keys: usize| move |(tile, cycles): (Tile, f32)| (tile, cycles / keys as f32);
 
     let a_row = if stages[0] { head_size } else { k[POSITION] };
-    let work = |product, keys, columns| Work { a_row, ..Work::new(product, [keys, columns, head_size]) };
+    let work = |product, keys, columns| Contraction {
+        a_row,
+        ..Contraction::new(Element::F32, product, [keys, columns, head_size])
+    };
     let outer = machine.best_tile(&work(Product::Outer, BLOCK_KEYS, row)).map(per_key(BLOCK_KEYS));
     let dot = machine.best_tile_of(&work(Product::Dot, DOT_KEYS, width), lanes).map(per_key(DOT_KEYS));
     let (scores, score_cycles) = cheapest(outer.into_iter().chain(dot)).expect(FITS);
 
     let values = [(false, [width, value_size]), (true, [value_size, row])].map(|(is_transposed, [rows, columns])| {
-        let work = Work { is_padded: false, epilogue: 3, ..Work::new(Product::Outer, [rows, columns, BLOCK_KEYS]) };
+        let work = Contraction {
+            is_padded: false,
+            epilogue: 3,
+            ..Contraction::new(Element::F32, Product::Outer, [rows, columns, BLOCK_KEYS])
+        };
         machine.best_tile(&work).map(per_key(BLOCK_KEYS)).map(|(tile, cycles)| ((tile, is_transposed), cycles))
     });
     let ((values, is_transposed), value_cycles) = cheapest(values.into_iter().flatten()).expect(FITS);

@@ -8,7 +8,7 @@ use kernelsmith_codegen::Expr;
 use kernelsmith_codegen::generators::map::Map;
 
 use super::choose::{BlockChoice, MAX_BLOCK_QUERIES};
-use crate::plan::cost::unaliased;
+use crate::plan::cost::unaliased_f32;
 use crate::plan::{Address, Call, KernelId, KernelList, Piece, RawAddress, ScratchLayout};
 use crate::problem::Element;
 
@@ -55,7 +55,7 @@ impl Screen {
     ) -> Screen {
         let (queries, row) = (choice.width(), choice.softmax().row);
         // With V's own stride, the copy needs no kernels of its own.
-        let copy_stride = if (value_size..=unaliased(value_size)).contains(&stride) { stride } else { value_size };
+        let copy_stride = if (value_size..=unaliased_f32(value_size)).contains(&stride) { stride } else { value_size };
         let [sum, weight, value] = Expr::inputs();
         let added = value.abs().less(f32::INFINITY).select(&sum, weight.mul_add(&value, &sum));
         let add_key = Map {

@@ -177,7 +177,7 @@ impl Geometry {
         let refetched =
             |channels: usize| (self.groups * 16usize.saturating_sub(channels)) as f32 * self.pixels() as f32;
         let elements = if self.slabs(product).0 > 1 { refetched(self.inputs) + refetched(self.outputs) } else { 0.0 };
-        2.0 * machine.stream(elements, elements.min(between))
+        2.0 * machine.stream_f32(elements, elements.min(between))
     }
 
     /// The extra time where the images are read and written once for each section of their channels, in runs that
@@ -191,7 +191,7 @@ impl Geometry {
         let elements = sections as f32
             * self.pixels() as f32
             * (self.new_pixels() as f32 * touched(self.inputs) + touched(self.outputs));
-        if sections > 1 { machine.stream(elements, 4.0 * self.activations()) } else { 0.0 }
+        if sections > 1 { machine.stream_f32(elements, 4.0 * self.activations()) } else { 0.0 }
     }
 
     /// The input channels of a slab that these of its columns read.

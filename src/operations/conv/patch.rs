@@ -5,7 +5,7 @@ use std::ops::Range;
 use kernelsmith_codegen::generators::map::Map;
 
 use super::geometry::{Axis, CHANNELS, Geometry};
-use crate::plan::cost::unaliased;
+use crate::plan::cost::unaliased_f32;
 use crate::plan::{Address, Call, KernelId, KernelList, Piece, RawAddress, ScratchLayout, for_each_index};
 use crate::problem::{Element, Sink};
 
@@ -55,7 +55,7 @@ impl Patch {
         kernel: impl FnOnce(Vec<Option<usize>>, Vec<usize>) -> KernelId,
     ) -> Patch {
         let mut strides = [1; 5];
-        let mut size = if channels < 32 { channels } else { unaliased(channels) };
+        let mut size = if channels < 32 { channels } else { unaliased_f32(channels) };
         for axis in (0..CHANNELS).rev() {
             (strides[axis], size) = (size, size * pixels[axis]);
         }

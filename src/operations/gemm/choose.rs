@@ -4,7 +4,9 @@ use kernelsmith_codegen::generators::contract::{Product, Tile};
 
 use super::cost::{cycles, sizes};
 use super::shape::{ROWS, Shape};
-use crate::plan::cost::{Machine, SHALLOW_DEPTH, Work, cheapest, even_block};
+use crate::plan::cost::constants::SHALLOW_DEPTH;
+use crate::plan::cost::{Contraction, Machine, cheapest, even_block};
+use crate::problem::Element;
 
 /// No register tile that several rows share is wider.
 const MAX_PANEL: usize = 64;
@@ -68,19 +70,19 @@ pub(super) fn work(
     product: Product,
     (b, stages_a): (Supply, bool),
     width: Option<usize>,
-) -> Work {
+) -> Contraction {
     let is_scattered = b == Supply::InPlace && product == Product::Outer && shape.columns() > MAX_PANEL;
     let depth = match is_scattered && overflows_l1(shape, machine) {
         true => streamed_rows(shape.rows()),
         false => machine.caches.l2 / size_of::<f32>() / 128,
     };
-    Work {
+    Contraction {
         a_row: if stages_a { 1 } else { shape.a.strides[ROWS] },
         is_padded: b == Supply::Packed,
         is_scattered,
         epilogue: shape.sink.cost(),
         width,
-        ..Work::new(product, [shape.rows(), shape.columns(), depth.min(shape.depth)])
+        ..Contraction::new(Element::F32, product, [shape.rows(), shape.columns(), depth.min(shape.depth)])
     }
 }
 
@@ -118,7 +120,7 @@ fn evaluate(
         rows_outermost,
         items: (((l2 / 4) as f32 / one_product) as usize).max(1),
         is_far: all > 0.75 * l2 as f32,
-        most_rate: machine.most_stream_rate(all),
+        most_rate: machine.most_stream_rate_f32(all),
     };
     Some((choice, cycles(shape, machine, &choice, work)))
 }

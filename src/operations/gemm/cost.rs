@@ -4,7 +4,7 @@ use kernelsmith_codegen::generators::contract::Product;
 
 use super::choose::{Choice, Supply};
 use super::shape::{COLUMNS, Shape};
-use crate::plan::cost::{Machine, Work, overlap};
+use crate::plan::cost::{Contraction, Machine, overlap};
 
 /// Finding a block and calling its kernels, where one call cannot take several products.
 const CALL_CYCLES: f32 = 150.0;
@@ -16,7 +16,7 @@ pub(super) fn sizes(shape: &Shape) -> [f32; 3] {
 }
 
 /// The whole batch. `work` is what the tile was chosen for.
-pub(super) fn cycles(shape: &Shape, machine: &Machine, choice: &Choice, work: Work) -> f32 {
+pub(super) fn cycles(shape: &Shape, machine: &Machine, choice: &Choice, work: Contraction) -> f32 {
     let (Choice { tile, b, stages_a, block, .. }, [a_size, b_size, c_size]) = (*choice, sizes(shape));
     let (rows, columns, depth) = (shape.rows(), shape.columns(), shape.depth);
     let [row_blocks, column_blocks, parts] =
@@ -25,10 +25,10 @@ pub(super) fn cycles(shape: &Shape, machine: &Machine, choice: &Choice, work: Wo
 
     let mut staging = if stages_c { machine.transpose([rows, columns]) } else { 0.0 };
     if stages_a {
-        staging += column_blocks * (machine.transpose([rows, depth]) + machine.stream(a_size, all));
+        staging += column_blocks * (machine.transpose([rows, depth]) + machine.stream_f32(a_size, all));
     }
     if b == Supply::Staged {
-        staging += row_blocks * (packing(shape, machine, tile.product) + machine.stream(b_size, all) + 100.0);
+        staging += row_blocks * (packing(shape, machine, tile.product) + machine.stream_f32(b_size, all) + 100.0);
     }
     // The multiply-adds hide most of the carrying of partial sums.
     let computing =
@@ -42,10 +42,10 @@ pub(super) fn cycles(shape: &Shape, machine: &Machine, choice: &Choice, work: Wo
     } * b_size;
     let is_one_call = !stages_a && !stages_c && b != Supply::Staged && parts <= 1.0;
     let calls = if is_one_call { 0.0 } else { CALL_CYCLES * row_blocks * column_blocks * parts };
-    (overlap(computing, machine.stream(a_size + b_traffic + c_size, all)) + staging + calls) * shape.batch() as f32
+    (overlap(computing, machine.stream_f32(a_size + b_traffic + c_size, all)) + staging + calls) * shape.batch() as f32
 }
 
-fn arithmetic(shape: &Shape, machine: &Machine, choice: &Choice, work: Work) -> f32 {
+fn arithmetic(shape: &Shape, machine: &Machine, choice: &Choice, work: Contraction) -> f32 {
     let Choice { tile, b, block: [.., block_depth], rows_outermost, .. } = *choice;
     let (has_row_tiles, b_bytes) = (shape.rows() > tile.rows, shape.depth * shape.columns() * size_of::<f32>());
     let slowdown = match tile.product {
@@ -56,7 +56,7 @@ fn arithmetic(shape: &Shape, machine: &Machine, choice: &Choice, work: Work) -> 
         }
         _ => 1.0,
     };
-    let part = Work { depth: block_depth.min(work.depth), ..work };
+    let part = Contraction { depth: block_depth.min(work.depth), ..work };
     slowdown * machine.contract(&part, &tile) * (shape.depth.max(1) as f32 / part.depth.max(1) as f32)
 }
 

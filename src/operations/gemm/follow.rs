@@ -31,7 +31,7 @@ pub(super) fn follow(
     let (shape, best, _) = forms[0];
     let works =
         forms.iter().map(|(_, form, _)| work(shape, machine, form.tile.product, (form.b, form.stages_a), width));
-    let tile = chooser.tile(machine, works, Some(best.tile))?;
+    let tile = chooser.tile(machine, works, best.tile)?;
     let own = forms.iter().map(|form| form.1).find(|form| form.tile.product == tile.product).unwrap_or(best);
 
     // Dot products load A in vectors.

@@ -7,7 +7,7 @@ use kernelsmith_codegen::generators::map::Map;
 
 use super::choose::{Choice, Supply};
 use super::shape::{COLUMNS, ROWS, Shape};
-use crate::plan::cost::unaliased;
+use crate::plan::cost::unaliased_f32;
 use crate::plan::{Address, Call, KernelId, KernelList, Piece, RawAddress, Rounds, ScratchLayout};
 use crate::problem::Element;
 
@@ -48,11 +48,11 @@ impl Staging {
             kernel: list.add(copy),
         };
         let a = choice.stages_a.then(|| {
-            let (stride, from) = (unaliased(block_depth), vec![shape.a.strides[ROWS], shape.a.depth]);
+            let (stride, from) = (unaliased_f32(block_depth), vec![shape.a.strides[ROWS], shape.a.depth]);
             stage(block_rows, stride, Map::copy(vec![rows, None], vec![stride, 1], from))
         });
         let b = (choice.b == Supply::Staged).then(|| {
-            let (stride, column) = (unaliased(block_depth * width), shape.b.strides[COLUMNS]);
+            let (stride, column) = (unaliased_f32(block_depth * width), shape.b.strides[COLUMNS]);
             // With its extents fixed, a narrow B is transposed in few shuffles.
             let panels = (width == 1 && choice.tile.columns >= shape.columns()).then_some(shape.columns());
             let extents = vec![panels, None, shape.columns().is_multiple_of(width).then_some(width)];
@@ -60,7 +60,7 @@ impl Staging {
             stage(block_columns / width, stride, Map::copy(extents, vec![stride, width, 1], from))
         });
 
-        let (stages_c, sums_row) = (!shape.c_has_contiguous_columns(), unaliased(block_columns));
+        let (stages_c, sums_row) = (!shape.c_has_contiguous_columns(), unaliased_f32(block_columns));
         let sums = scratch
             .reserve(Element::F32, if block_depth < shape.depth || stages_c { block_rows * sums_row } else { 0 });
         let rounds = Rounds::new(shape.depth.div_ceil(block_depth.max(1)), block_rows * block_columns, &mut scratch);

@@ -8,7 +8,8 @@ use kernelsmith_codegen::generators::contract::{MAX_STREAMS, Product};
 use super::choose::{Choice, Supply};
 use super::shape::{COLUMNS, ITEMS, ROWS, Shape};
 use crate::plan::Address;
-use crate::plan::cost::{LEAST_STREAM_RATE, stream_rate};
+use crate::plan::cost::constants::LEAST_STREAM_RATE;
+use crate::plan::cost::stream_rate_f32;
 
 /// The least lead of a stream, in elements.
 const LEAST_LEAD: usize = 1024;
@@ -48,7 +49,7 @@ impl Streams {
         let row_work = tile.multiply_adds(columns, depth);
         let mut streams = Streams::default();
         let mut add = |target, elements: usize, multiply_adds: f32, lead: usize| {
-            let rate = stream_rate(elements, multiply_adds);
+            let rate = stream_rate_f32(elements, multiply_adds);
             if target == Target::PackedB || (LEAST_STREAM_RATE..=choice.most_rate).contains(&rate) {
                 streams.streams.push(Stream { target, rate, lead: lead.max(LEAST_LEAD) });
             }

@@ -106,7 +106,7 @@ impl Job {
         };
         let moved = self.elements();
         let vectors = self.size() * self.vector_axis(lanes).1;
-        (vectors * instructions as f32 * machine.multiply_add(lanes)).max(machine.stream(moved, moved))
+        (vectors * instructions as f32 * machine.multiply_add(lanes)).max(machine.stream_f32(moved, moved))
     }
 }
 

@@ -1,5 +1,8 @@
 //! Takes a planner through its decisions, one named value at a time.
 //!
+//! A planner is one pass. At each decision it works out what the cost model likes best, given the decisions so far,
+//! and asks the chooser. The default chooser agrees at once, so alternatives are listed only when somebody listens.
+//!
 //! Programs trust their choice, so no given value reaches one: it only selects among those that the planner offers.
 
 use std::fmt::{self, Display};
@@ -22,8 +25,11 @@ pub(crate) struct Chooser {
     made: Choices,
     /// Each repeats the choices up to one decision, and makes that differently.
     alternatives: Option<Vec<Choices>>,
-    is_active: bool,
+    is_listening: bool,
 }
+
+/// The name of a decision, and how it spells the value that a candidate has.
+pub(crate) type Label<T> = (&'static str, fn(&T) -> String);
 
 /// One number for each axis, written as in `1x7x4`.
 #[derive(PartialEq)]
@@ -37,7 +43,7 @@ impl Chooser {
 
     /// For choices from a file, which another release may have written.
     pub fn advised(given: &Choices) -> Chooser {
-        Chooser { given: given.clone(), is_active: true, ..Chooser::default() }
+        Chooser { given: given.clone(), is_listening: true, ..Chooser::default() }
     }
 
     pub fn with_alternatives(self) -> Chooser {
@@ -46,8 +52,24 @@ impl Chooser {
 
     /// Starts the next part of the plan. If this is false, nobody is listening, and the planner's own choice stands.
     pub fn begin(&mut self) -> bool {
-        self.made.parts.extend(self.is_active.then(Vec::new));
-        self.is_active
+        self.made.parts.extend(self.is_listening.then(Vec::new));
+        self.is_listening
+    }
+
+    /// One candidate, which the `labels` single out one after the other. Where a value is not given, it is that of the
+    /// first candidate left: `best`, and then `others` in their order.
+    pub fn pick<T, Others: IntoIterator<Item = T>>(
+        &mut self,
+        labels: &[Label<T>],
+        best: T,
+        others: impl FnOnce() -> Others,
+    ) -> Result<T> {
+        if !self.is_listening {
+            return Ok(best);
+        }
+        let mut candidates: Vec<T> = [best].into_iter().chain(others()).collect();
+        labels.iter().try_for_each(|(name, spell)| self.narrow(name, &mut candidates, spell))?;
+        Ok(candidates.swap_remove(0))
     }
 
     /// Keeps the `candidates` whose `value` is the given one, or else that of the first. The best come first.
@@ -65,32 +87,30 @@ impl Chooser {
         }
         let expected = || format!("one of {}", offered.iter().map(V::to_string).collect::<Vec<_>>().join(", "));
         let given = self.given(name, |text| offered.iter().find(|value| value.to_string() == text), expected)?;
-        let chosen = given.or(offered.first()).ok_or_else(|| Error::Choice {
-            given: self.made.to_string(),
-            reason: format!("no value of `{name}` goes with it"),
-        })?;
+        let chosen = given.or(offered.first()).ok_or_else(|| self.dead_end(name))?;
         self.record(name, chosen, offered.iter().take(RUNNERS_UP + 1));
         candidates.retain(|candidate| value(candidate) == *chosen);
         Ok(())
     }
 
     /// The given one of `candidates`, or else the first.
-    pub fn one_of<V: Copy + PartialEq + Display>(
-        &mut self,
-        name: &'static str,
-        candidates: impl IntoIterator<Item = V>,
-    ) -> Result<V> {
-        let mut candidates = candidates.into_iter().collect();
-        self.narrow(name, &mut candidates, |value| *value).map(|()| candidates[0])
+    pub fn one_of<V: Display>(&mut self, name: &'static str, candidates: impl IntoIterator<Item = V>) -> Result<V> {
+        let mut candidates = candidates.into_iter();
+        let best = candidates.next().ok_or_else(|| self.dead_end(name))?;
+        self.pick(&[(name, V::to_string)], best, || candidates)
     }
 
     /// The size of a block: `whole`, or a smaller multiple of `step`. Unless one is given, it is near `own`.
     pub fn block(&mut self, name: &'static str, own: usize, step: usize, whole: usize) -> Result<usize> {
         let fits = |&size: &usize| size == whole || ((1..whole).contains(&size) && size.is_multiple_of(step));
         let near = |size: usize| even_block(whole, size, step).min(whole);
+        let own = if fits(&own) { own } else { near(own) };
+        if !self.is_listening {
+            return Ok(own);
+        }
         let expected = || format!("{whole}, or a smaller multiple of {step}");
         let given = self.given(name, |text| text.parse().ok().filter(fits), expected)?;
-        let size = given.or(Some(own).filter(fits)).unwrap_or_else(|| near(own));
+        let size = given.unwrap_or(own);
         let mut others = [size / 4, size / 2, size * 2, size * 4].map(near).to_vec();
         others.dedup();
         self.record(name, &size, others.iter());
@@ -108,6 +128,10 @@ impl Chooser {
             }
         }
         Ok(Decision { choices: self.made, alternatives: self.alternatives.unwrap_or_default() })
+    }
+
+    pub fn dead_end(&self, name: &str) -> Error {
+        Error::Choice { given: self.made.to_string(), reason: format!("no value of `{name}` goes with it") }
     }
 
     fn given<V>(

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::str::FromStr;
 
-pub(crate) use self::chooser::{Chooser, Extents};
+pub(crate) use self::chooser::{Chooser, Extents, Label};
 use crate::problem::{Error, Result};
 
 /// Some or all of what a planner decides, written as in `algorithm=winograd tile=1x4x4 rows=6`.

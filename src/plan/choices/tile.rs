@@ -2,36 +2,39 @@
 
 use kernelsmith_codegen::generators::contract::{Product, Tile};
 
-use super::Chooser;
-use crate::plan::cost::{Machine, Work};
+use super::{Chooser, Label};
+use crate::plan::cost::{Contraction, Machine, cheapest_first};
 use crate::problem::Result;
 
+const LABELS: &[Label<Tile>] = &[
+    ("product", |tile| product_name(tile.product).into()),
+    ("lanes", |tile| tile.lanes.to_string()),
+    ("held-taps", |tile| tile.taps.to_string()),
+    ("columns", |tile| tile.columns.to_string()),
+    ("rows", |tile| tile.rows.to_string()),
+];
+
+fn product_name(product: Product) -> &'static str {
+    match product {
+        Product::Outer => "outer",
+        Product::Grouped { .. } => "grouped",
+        Product::Dot => "dot",
+    }
+}
+
 impl Chooser {
-    /// A tile for one of `works` that fits the registers. Unless told otherwise, it is `own`, or
-    /// else the fastest in the model.
+    /// `best`, or any other tile that fits the registers for one of the `contractions`.
     pub fn tile(
         &mut self,
         machine: &Machine,
-        works: impl IntoIterator<Item = Work>,
-        own: Option<Tile>,
+        contractions: impl IntoIterator<Item = Contraction>,
+        best: Tile,
     ) -> Result<Tile> {
-        let mut tiles = Vec::new();
-        for work in works {
-            let shapes = machine.widths().flat_map(|lanes| machine.shapes(&work, lanes));
-            for tile in shapes.flat_map(|shape| machine.heights(&work, shape)) {
-                tiles.push((tile, if own == Some(tile) { 0.0 } else { machine.contract(&work, &tile) }));
-            }
-        }
-        tiles.sort_by(|first, second| first.1.total_cmp(&second.1));
-        self.narrow("product", &mut tiles, |(tile, _)| match tile.product {
-            Product::Outer => "outer",
-            Product::Grouped { .. } => "grouped",
-            Product::Dot => "dot",
-        })?;
-        self.narrow("lanes", &mut tiles, |(tile, _)| tile.lanes)?;
-        self.narrow("held-taps", &mut tiles, |(tile, _)| tile.taps)?;
-        self.narrow("columns", &mut tiles, |(tile, _)| tile.columns)?;
-        self.narrow("rows", &mut tiles, |(tile, _)| tile.rows)?;
-        Ok(tiles[0].0)
+        let timed_tiles = |contraction: Contraction| {
+            let shapes = machine.widths().flat_map(|lanes| machine.shapes(&contraction, lanes));
+            let tiles = shapes.flat_map(|shape| machine.heights(&contraction, shape));
+            tiles.map(|tile| (tile, machine.contract(&contraction, &tile))).collect::<Vec<_>>()
+        };
+        self.pick(LABELS, best, || cheapest_first(contractions.into_iter().flat_map(timed_tiles)))
     }
 }

@@ -1,5 +1,9 @@
-//! The cost model that every planner shares. All figures are cycles on one core.
+//! The cost model that every planner shares. Times are cycles on one core, and amounts of memory are bytes.
+//!
+//! A planner adds up a few of the terms that are here. Every figure that they use is a core's own, in its
+//! [`Pipeline`], or one of the [`constants`].
 
+pub(crate) mod constants;
 mod tiles;
 
 use std::ops::RangeInclusive;
@@ -8,17 +12,12 @@ use kernelsmith_codegen::generators::CACHE_LINE_BYTES;
 use kernelsmith_codegen::generators::contract::STREAM_PERIOD;
 use kernelsmith_isa::{Caches, Capabilities, Cpu, Pipeline};
 
-pub(crate) use self::tiles::{Work, describe};
-
-/// The elements in a cache line.
-const LINE: usize = CACHE_LINE_BYTES / size_of::<f32>();
+use self::constants::*;
+pub(crate) use self::tiles::{Contraction, describe};
+use crate::problem::Element;
 
 /// The sizes of a cache that the model can work with.
 pub(crate) const CACHE_BYTES: RangeInclusive<usize> = 1 << 10..=1 << 40;
-/// A lower [`stream_rate`] needs no help.
-pub(crate) const LEAST_STREAM_RATE: usize = 64;
-/// Up to this depth, results take about as long to write as to compute, so they are best written row by row.
-pub(crate) const SHALLOW_DEPTH: usize = 48;
 
 /// A CPU as the cost model sees it.
 #[derive(Clone, Copy, Debug)]
@@ -54,40 +53,40 @@ impl Machine {
     }
 
     pub fn store(&self, lanes: usize) -> f32 {
-        (lanes as f32 / self.pipeline.store_lanes).max(0.5)
+        (lanes as f32 / self.pipeline.store_lanes).max(LEAST_STORE_CYCLES)
     }
 
-    /// How many sets of the first-level cache are reached by rows that are `stride` elements apart.
-    pub fn sets_reached(&self, stride: usize) -> usize {
-        let alignment = stride.wrapping_mul(size_of::<f32>()).trailing_zeros();
-        self.way_bytes >> alignment.clamp(CACHE_LINE_BYTES.ilog2(), self.way_bytes.ilog2())
+    /// How many sets of the first-level cache are reached by rows that are so far apart.
+    pub fn sets_reached(&self, stride_bytes: usize) -> usize {
+        self.way_bytes >> stride_bytes.trailing_zeros().clamp(CACHE_LINE_BYTES.ilog2(), self.way_bytes.ilog2())
     }
 
-    /// Whether this many elements stay in the last-level cache beside other work.
-    pub fn keeps(&self, elements: f32) -> bool {
-        elements * (size_of::<f32>() as f32) < self.caches.last_level as f32 / 4.0
+    /// Whether this much stays in the last-level cache beside other work.
+    pub fn keeps(&self, bytes: f32) -> bool {
+        bytes < LAST_LEVEL_SHARE * self.caches.last_level as f32
     }
 
-    /// The highest [`stream_rate`] that is worth prefetching from a working set of this many elements.
-    pub fn most_stream_rate(&self, elements: f32) -> usize {
+    /// The highest [`stream_rate`] that is worth prefetching from a working set of this size.
+    pub fn most_stream_rate(&self, working_set_bytes: f32) -> usize {
         match self.pipeline.has_eager_prefetchers {
-            true if self.keeps(elements) => 0,
+            true if self.keeps(working_set_bytes) => 0,
             true => 3072,
             // More is bound by memory anyway.
             false => 32767,
         }
     }
 
-    /// Reading `elements` once, from wherever a working set of `resident` elements lives.
-    pub fn stream(&self, elements: f32, resident: f32) -> f32 {
-        let (Pipeline { l2_bytes, last_level_bytes, memory_bytes, .. }, caches) = (self.pipeline, self.caches);
-        let resident = resident * size_of::<f32>() as f32;
-        // A cache starts to miss well before it is full, and goes on hitting a little after.
-        let misses = |size: usize| ((resident / size as f32 - 0.3) / 0.9).clamp(0.0, 1.0);
-        let levels = [(caches.l1, l2_bytes), (caches.l2, last_level_bytes), (caches.last_level, memory_bytes)];
-        let per_byte =
-            levels.into_iter().fold(0.0, |nearer, (size, rate)| nearer + misses(size) * (1.0 / rate - nearer));
-        elements * size_of::<f32>() as f32 * per_byte
+    /// Reading `bytes` once, from wherever a working set of that size lives.
+    pub fn stream(&self, bytes: f32, working_set_bytes: f32) -> f32 {
+        let Pipeline { l2_bytes, last_level_bytes, memory_bytes, .. } = self.pipeline;
+        let Caches { l1, l2, last_level } = self.caches;
+        let mut cycles_per_byte = 0.0;
+        for (cache_bytes, next_level_rate) in [(l1, l2_bytes), (l2, last_level_bytes), (last_level, memory_bytes)] {
+            let fullness = working_set_bytes / cache_bytes as f32;
+            let missed_share = ((fullness - FIRST_MISS_FULLNESS) / MISS_RAMP_FULLNESS).clamp(0.0, 1.0);
+            cycles_per_byte += missed_share * (1.0 / next_level_rate - cycles_per_byte);
+        }
+        bytes * cycles_per_byte
     }
 
     /// Copying `elements` within the caches, from a layout that is or is not contiguous the same way.
@@ -103,20 +102,32 @@ impl Machine {
     }
 }
 
+/// The size of so many elements.
+pub(crate) fn bytes_of(element: Element, count: f32) -> f32 {
+    count * element.bytes() as f32
+}
+
 /// The time of two things that overlap, though never perfectly.
 pub(crate) fn overlap(first: f32, second: f32) -> f32 {
     let (long, short) = (first.max(second), first.min(second));
-    if long > 0.0 { long + 0.15 * short * short / long } else { 0.0 }
+    if long > 0.0 { long + OVERLAP_LOSS * short * short / long } else { 0.0 }
 }
 
-/// The rate at which a contraction prefetches `elements` during this many vector multiply-adds.
-pub(crate) fn stream_rate(elements: usize, multiply_adds: f32) -> usize {
-    ((STREAM_PERIOD * size_of::<f32>()) as f32 * elements as f32 / multiply_adds.max(1.0)).ceil() as usize
+/// The rate at which a contraction prefetches `bytes` during this many vector multiply-adds.
+pub(crate) fn stream_rate(bytes: usize, multiply_adds: f32) -> usize {
+    (STREAM_PERIOD as f32 * bytes as f32 / multiply_adds.max(1.0)).ceil() as usize
 }
 
 /// The item with the least cost, and of those the first.
 pub(crate) fn cheapest<T>(items: impl Iterator<Item = (T, f32)>) -> Option<(T, f32)> {
     items.min_by(|first, second| first.1.total_cmp(&second.1))
+}
+
+/// The items in the order of their costs. Equal ones keep theirs.
+pub(crate) fn cheapest_first<T>(items: impl Iterator<Item = (T, f32)>) -> impl Iterator<Item = T> {
+    let mut items: Vec<_> = items.collect();
+    items.sort_by(|first, second| first.1.total_cmp(&second.1));
+    items.into_iter().map(|(item, _)| item)
 }
 
 /// The size of blocks that split `extent` evenly: a multiple of `step`, and no more than `limit` if `step` allows.
@@ -125,12 +136,35 @@ pub(crate) fn even_block(extent: usize, limit: usize, step: usize) -> usize {
     steps.div_ceil(steps.div_ceil((limit / step).max(1))) * step
 }
 
-/// `elements` rounded up to whole cache lines, plus one line if rows that far apart would share few cache sets.
-pub(crate) fn unaliased(elements: usize) -> usize {
-    let padded = elements.next_multiple_of(LINE);
-    if padded.is_multiple_of(8 * LINE) { padded + LINE } else { padded }
+/// `count` elements rounded up to whole cache lines, plus one line if rows that far apart would share few cache sets.
+pub(crate) fn unaliased(element: Element, count: usize) -> usize {
+    let line = CACHE_LINE_BYTES / element.bytes();
+    let lines = count.div_ceil(line);
+    line * if lines.is_multiple_of(ALIASING_LINES) { lines + 1 } else { lines }
 }
 
 pub(crate) fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
+}
+
+// The same in elements of f32, for the planners that do not count in bytes yet.
+impl Machine {
+    pub fn stream_f32(&self, elements: f32, resident: f32) -> f32 {
+        self.stream(4.0 * elements, 4.0 * resident)
+    }
+    pub fn keeps_f32(&self, elements: f32) -> bool {
+        self.keeps(4.0 * elements)
+    }
+    pub fn most_stream_rate_f32(&self, elements: f32) -> usize {
+        self.most_stream_rate(4.0 * elements)
+    }
+    pub fn sets_reached_f32(&self, stride: usize) -> usize {
+        self.sets_reached(stride.wrapping_mul(4))
+    }
+}
+pub(crate) fn stream_rate_f32(elements: usize, multiply_adds: f32) -> usize {
+    stream_rate(elements.saturating_mul(4), multiply_adds)
+}
+pub(crate) fn unaliased_f32(count: usize) -> usize {
+    unaliased(Element::F32, count)
 }

@@ -1,8 +1,10 @@
 //! Chooses the register tile of a contraction.
 
+use kernelsmith_codegen::generators::CACHE_LINE_BYTES;
 use kernelsmith_codegen::generators::contract::{LONG_SUM, Product, Tile};
 
-use super::{LINE, Machine, cheapest, gcd, overlap};
+use super::{Machine, cheapest, gcd, overlap};
+use crate::problem::Element;
 
 /// Taller tiles save no more loads worth having, and read more streams than prefetchers follow.
 const MAX_ROWS: usize = 14;
@@ -20,7 +22,9 @@ const QUEUED_STORE_CYCLES: f32 = 24.0;
 
 /// One contraction, as far as the choice of a tile depends on it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Work {
+pub(crate) struct Contraction {
+    /// The type of both factors. Sums are of 32 bits.
+    pub element: Element,
     pub product: Product,
     pub rows: usize,
     pub columns: usize,
@@ -47,10 +51,11 @@ pub(crate) struct Work {
     pub tallest: usize,
 }
 
-impl Work {
+impl Contraction {
     /// A plain product with packed B.
-    pub fn new(product: Product, [rows, columns, depth]: [usize; 3]) -> Work {
-        Work {
+    pub fn new(element: Element, product: Product, [rows, columns, depth]: [usize; 3]) -> Contraction {
+        Contraction {
+            element,
             product,
             rows,
             columns,
@@ -85,17 +90,17 @@ impl Work {
 
 impl Machine {
     /// The fastest tile that fits the registers, with the time that the whole contraction takes.
-    pub fn best_tile(&self, work: &Work) -> Option<(Tile, f32)> {
+    pub fn best_tile(&self, work: &Contraction) -> Option<(Tile, f32)> {
         cheapest(self.widths().filter_map(|lanes| self.best_tile_of(work, lanes)))
     }
 
     /// Like [`best_tile`](Self::best_tile), for one width of vectors.
-    pub fn best_tile_of(&self, work: &Work, lanes: usize) -> Option<(Tile, f32)> {
+    pub fn best_tile_of(&self, work: &Contraction, lanes: usize) -> Option<(Tile, f32)> {
         cheapest(self.shapes(work, lanes).filter_map(|shape| self.best_height(work, shape)))
     }
 
     /// The tiles to try, with their heights still open.
-    pub fn shapes(&self, work: &Work, lanes: usize) -> impl Iterator<Item = Tile> {
+    pub fn shapes(&self, work: &Contraction, lanes: usize) -> impl Iterator<Item = Tile> {
         let (product, per_vector) = (work.product, work.product.columns_per_vector(lanes));
         let widest = if product == Product::Dot { lanes } else { (24 / work.rows).clamp(6, 12) };
         let vectors = match work.width {
@@ -118,22 +123,26 @@ impl Machine {
     }
 
     /// Every tile of this shape that fits the registers.
-    pub fn heights(&self, work: &Work, shape: Tile) -> impl Iterator<Item = Tile> {
+    pub fn heights(&self, work: &Contraction, shape: Tile) -> impl Iterator<Item = Tile> {
         (1..=MAX_ROWS.min(work.rows)).map(move |rows| Tile { rows, ..shape }).filter(|tile| self.fits(work, tile))
     }
 
-    fn fits(&self, work: &Work, tile: &Tile) -> bool {
+    fn fits(&self, work: &Contraction, tile: &Tile) -> bool {
         tile.registers(self.capabilities, work.has_partial_loads(tile.lanes)) <= self.capabilities.vector_registers
     }
 
     /// How many rows of A can each keep a line in the first-level cache, where one way of each set is left to B.
-    fn resident_rows(&self, work: &Work) -> usize {
+    fn resident_rows(&self, work: &Contraction) -> usize {
         let free_ways = (self.caches.l1 / self.way_bytes).saturating_sub(1).clamp(1, MOST_ROWS_IN_A_SET);
-        if work.a_row == 0 { usize::MAX } else { self.sets_reached(work.a_row) * free_ways }
+        if work.a_row == 0 {
+            usize::MAX
+        } else {
+            self.sets_reached(work.a_row.wrapping_mul(work.element.bytes())) * free_ways
+        }
     }
 
     /// The best number of rows for a tile of this shape.
-    pub fn best_height(&self, work: &Work, shape: Tile) -> Option<(Tile, f32)> {
+    pub fn best_height(&self, work: &Contraction, shape: Tile) -> Option<(Tile, f32)> {
         let registers = self.capabilities.vector_registers;
         let fits = |&rows: &usize| self.fits(work, &Tile { rows, ..shape });
         let tallest = (1..=MAX_ROWS.min(work.tallest).min(work.rows).min(registers / shape.vectors())).rfind(fits)?;
@@ -153,7 +162,7 @@ impl Machine {
     }
 
     /// The whole contraction, with B coming from no further than its own size forces.
-    pub fn contract(&self, work: &Work, tile: &Tile) -> f32 {
+    pub fn contract(&self, work: &Contraction, tile: &Tile) -> f32 {
         let split = |extent: usize, size: usize| [(extent / size, size), (1, extent % size)];
         let per_vector = tile.product.columns_per_vector(tile.lanes);
         let mut cycles = 0.0;
@@ -168,7 +177,7 @@ impl Machine {
         cycles
     }
 
-    fn one_tile(&self, work: &Work, tile: &Tile, rows: usize, vectors: usize) -> f32 {
+    fn one_tile(&self, work: &Contraction, tile: &Tile, rows: usize, vectors: usize) -> f32 {
         let (lanes, sums, held) = (tile.lanes, (rows * vectors) as f32, tile.taps as f32);
         let (run, runs) = if work.is_contiguous && tile.taps == 1 {
             (work.depth * work.window, 1)
@@ -193,7 +202,7 @@ impl Machine {
         // A panel is near only for the tiles that follow the first.
         let b_resident = steps * if work.rows > tile.rows { b_elements } else { b_elements.max(work.columns as f32) };
         let loads = (a_slots * a_load + vectors as f32 * self.load(lanes))
-            .max(self.stream(b_elements, b_resident.min(steps * b_elements + self.caches.l1 as f32)));
+            .max(self.stream_f32(b_elements, b_resident.min(steps * b_elements + self.caches.l1 as f32)));
         let is_long = work.depth >= LONG_SUM || (tile.taps > 1 && work.window >= LONG_SUM);
         let chains = if is_long { Tile::ways(rows * vectors) as f32 } else { 1.0 };
         let arithmetic = ((sums + 0.5 * shuffles) * self.multiply_add(lanes))
@@ -209,7 +218,8 @@ impl Machine {
         let epilogue = (reduction + results * work.epilogue as f32) * self.multiply_add(lanes);
         let computing = steps * (overlap(arithmetic, loads) + issue) + runs * RUN_OVERHEAD / held + epilogue;
         // Panels that end inside a cache line fetch it twice, and lane-wise products have no arithmetic to hide that.
-        let splits_lines = work.columns > tile.columns && !tile.columns.is_multiple_of(LINE);
+        let splits_lines =
+            work.columns > tile.columns && !tile.columns.is_multiple_of(CACHE_LINE_BYTES / work.element.bytes());
         let is_lane_wise = matches!(tile.product, Product::Grouped { .. });
         let refetching = if splits_lines && is_lane_wise { steps * distinct_rows + 2.0 * rows as f32 } else { 0.0 };
         let storing = results * self.store(lanes);

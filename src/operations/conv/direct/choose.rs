@@ -5,7 +5,8 @@ use kernelsmith_codegen::generators::contract::{Product, Tile};
 use super::Choice;
 use crate::operations::conv::geometry::{CHANNELS, Geometry};
 use crate::plan::Format;
-use crate::plan::cost::{Machine, Work, cheapest, even_block, overlap};
+use crate::plan::cost::{Contraction, Machine, cheapest, even_block, overlap};
+use crate::problem::Element;
 
 /// Starting one line, with its share of the calls that clip the taps.
 const LINE_CYCLES: f32 = 30.0;
@@ -53,7 +54,7 @@ pub(super) fn work(
     product: Product,
     row_axis: usize,
     packed: Option<&Format>,
-) -> Work {
+) -> Contraction {
     let (axis, columns) = (geometry.axes[row_axis], geometry.slabs(product).1);
     let is_staged = geometry.stages_source(product);
     let pixel = if is_staged { geometry.inputs } else { geometry.source[row_axis] };
@@ -64,8 +65,8 @@ pub(super) fn work(
         && geometry.terms() <= MEMORY_BOUND_DEPTH
         && geometry.activations() * size_of::<f32>() as f32 > 2.0 * machine.caches.l2 as f32;
     // The taps of rows that are whole ways apart share one cache set.
-    let least_rows = if machine.sets_reached(a_row) == 1 { 2 } else { 4 };
-    Work {
+    let least_rows = if machine.sets_reached_f32(a_row) == 1 { 2 } else { 4 };
+    Contraction {
         a_row,
         tallest: if is_bound_by_memory { (PAGE_ELEMENTS / a_row.max(1)).max(least_rows) } else { usize::MAX },
         window: axis.taps,
@@ -74,7 +75,7 @@ pub(super) fn work(
         outer_taps: others.map(|(_, axis)| axis.mean_taps()).product(),
         epilogue: geometry.sink.cost(),
         width: packed.map(|format| format.width),
-        ..Work::new(product, [axis.output, columns, geometry.inputs])
+        ..Contraction::new(Element::F32, product, [axis.output, columns, geometry.inputs])
     }
 }
 
@@ -103,7 +104,7 @@ fn best_tile(
     let traffic = all + if is_across { source + destination } else { 0.0 };
     Some((
         tile,
-        overlap(arithmetic, machine.stream(traffic, all))
+        overlap(arithmetic, machine.stream_f32(traffic, all))
             + machine.copy(staged, true)
             + geometry.split_lines(machine, product, machine.caches.l2 as f32),
     ))

@@ -5,7 +5,7 @@ use super::{AXES, Choice};
 use crate::operations::conv::geometry::{CHANNELS, Geometry};
 use crate::plan::Format;
 use crate::plan::choices::Chooser;
-use crate::plan::cost::Machine;
+use crate::plan::cost::{Machine, cheapest};
 use crate::problem::Result;
 
 const BLOCKS: [&str; 4] = ["block-batch", "block-depth", "block-height", "block-width"];
@@ -24,7 +24,9 @@ pub(in crate::operations::conv) fn follow(
     let row_axis = row_axes[0];
 
     let works = geometry.products(packed).map(|product| work(geometry, machine, product, row_axis, packed));
-    let tile = chooser.tile(machine, works, (row_axis == own.row_axis).then_some(own.tile))?;
+    let works: Vec<_> = works.collect();
+    let best = cheapest(works.iter().filter_map(|work| machine.best_tile(work))).filter(|_| row_axis != own.row_axis);
+    let tile = chooser.tile(machine, works, best.map_or(own.tile, |(tile, _)| tile))?;
 
     let (mut block, panels) = blocks(geometry, machine, &tile, row_axis, cycles);
     let all_panels = geometry.slabs(tile.product).1.div_ceil(tile.columns);

@@ -9,7 +9,8 @@ use kernelsmith_codegen::generators::contract::{
 
 use super::{Choice, Staging, streams, tap_stride};
 use crate::operations::conv::geometry::{CHANNELS, Geometry};
-use crate::plan::cost::{Machine, SHALLOW_DEPTH};
+use crate::plan::cost::Machine;
+use crate::plan::cost::constants::SHALLOW_DEPTH;
 use crate::plan::{Format, KernelId, KernelList};
 
 /// Code is written out for each tile that padding clips. Beyond this many such rows, they are done one by one.

@@ -10,7 +10,8 @@ use kernelsmith_codegen::generators::contract::{MAX_STREAMS, argument};
 use super::run::Unit;
 use super::{Choice, Direct};
 use crate::operations::conv::geometry::Geometry;
-use crate::plan::cost::{LEAST_STREAM_RATE, Machine, stream_rate};
+use crate::plan::cost::constants::LEAST_STREAM_RATE;
+use crate::plan::cost::{Machine, stream_rate_f32};
 use crate::plan::{Call, ContractArguments};
 
 /// Above this rate, prefetches pay only if they save a trip to memory.
@@ -32,9 +33,10 @@ pub(super) fn rates(geometry: &Geometry, machine: &Machine, choice: &Choice) -> 
         slabs * outputs == geometry.groups * geometry.outputs && destination <= MOST_PHASES * slabs * outputs;
 
     let elements = geometry.activations() + geometry.pixels() as f32 * destination as f32;
-    let most = machine.most_stream_rate(elements).min(if machine.keeps(elements) { CACHED_RATE } else { usize::MAX });
+    let most =
+        machine.most_stream_rate_f32(elements).min(if machine.keeps_f32(elements) { CACHED_RATE } else { usize::MAX });
     let rate = |(elements, is_walked)| {
-        let rate = stream_rate(elements, multiply_adds);
+        let rate = stream_rate_f32(elements, multiply_adds);
         if is_walked && (LEAST_STREAM_RATE..=most).contains(&rate) { rate } else { 0 }
     };
     [(inputs.saturating_mul(passed_pixels), reads_all), (destination / slabs, writes_all)]

@@ -10,7 +10,7 @@ use super::direct::DirectSums;
 use super::winograd::WinogradSums;
 use super::writer::{Writer, has_contiguous_columns};
 use crate::operations::conv::geometry::Geometry;
-use crate::plan::cost::{cheapest, describe, unaliased};
+use crate::plan::cost::{cheapest, describe, unaliased_f32};
 use crate::plan::{
     Address, Call, FilterStrides, KernelList, Outline, Piece, Program, RawAddress, Rounds, ScratchLayout, share,
     unravel,
@@ -82,7 +82,7 @@ impl Blocks {
         // Like the filter, the sums have the inputs outside or inside the taps, so that the two can be copied as one axis.
         let order = if filter.input > filter.taps[2] { [INPUTS, 0, 1, 2] } else { [0, 1, 2, INPUTS] };
         let mut strides = [1; 5];
-        let elements = order.iter().rev().fold(unaliased(block[COLUMNS]), |stride, &axis| {
+        let elements = order.iter().rev().fold(unaliased_f32(block[COLUMNS]), |stride, &axis| {
             strides[axis] = stride;
             stride * block[axis]
         });
@@ -157,7 +157,7 @@ impl Blocks {
         // Winograd adds to whole vectors.
         let lanes = self.choice.winograd.map_or(1, |winograd| winograd.tile.lanes);
         let (first, length) = (block.first(&self.strides), block.ranges[COLUMNS].len().next_multiple_of(lanes));
-        (0..self.elements).step_by(unaliased(self.choice.block[COLUMNS])).map(move |row| (first.plus(row), length))
+        (0..self.elements).step_by(unaliased_f32(self.choice.block[COLUMNS])).map(move |row| (first.plus(row), length))
     }
 
     /// Each row of a block's sums.

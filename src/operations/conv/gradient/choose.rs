@@ -8,8 +8,8 @@ use super::direct::DirectChoice;
 use super::winograd::WinogradChoice;
 use crate::operations::conv::geometry::{CHANNELS, Geometry};
 use crate::operations::conv::winograd::{AxisOption, Sum, finalists, transform_cycles};
-use crate::plan::cost::{Machine, Work, cheapest, even_block, overlap, unaliased};
-use crate::problem::{Algorithm, Error, Result};
+use crate::plan::cost::{Contraction, Machine, cheapest, even_block, overlap, unaliased_f32};
+use crate::problem::{Algorithm, Element, Error, Result};
 
 /// Where the rows are taps, code grows with the kernel's width and a chunk is at least a line.
 const MAX_TAP_ROWS: usize = 128;
@@ -55,13 +55,13 @@ pub(super) fn direct_choices(geometry: &Geometry, machine: &Machine) -> impl Ite
 
 fn direct(geometry: &Geometry, machine: &Machine, product: Product, by_taps: bool) -> Option<Choice> {
     let (width, (slabs, columns)) = (geometry.axes[CHANNELS - 1], geometry.slabs(product));
-    let mut work = Work {
+    let mut work = Contraction {
         is_padded: false,
         epilogue: 2,
-        ..Work::new(product, [geometry.inputs, columns, geometry.pixels().min(128)])
+        ..Contraction::new(Element::F32, product, [geometry.inputs, columns, geometry.pixels().min(128)])
     };
     if by_taps {
-        work = Work {
+        work = Contraction {
             rows: width.taps,
             depth: 1,
             window: width.output,
@@ -84,11 +84,11 @@ fn direct(geometry: &Geometry, machine: &Machine, product: Product, by_taps: boo
     // Where the rows are taps, each input reads the output's gradient again.
     let chunk_columns = (choice.chunk.iter().product::<usize>() * block[COLUMNS]) as f32;
     let rereading = if by_taps {
-        machine.stream((work.window * columns) as f32 * work.outer_taps, 2.0 * chunk_columns)
+        machine.stream_f32((work.window * columns) as f32 * work.outer_taps, 2.0 * chunk_columns)
     } else {
         0.0
     };
-    let cycles = overlap(calls * (overlap(call, rereading) + CALL_CYCLES), machine.stream(images, images))
+    let cycles = overlap(calls * (overlap(call, rereading) + CALL_CYCLES), machine.stream_f32(images, images))
         + geometry.split_lines(machine, product, f32::INFINITY);
     let chunks = choice.grid(geometry).iter().product();
     Some(sliced(geometry, machine, Choice { direct: choice, winograd: None, block, slices: chunks, cycles }))
@@ -126,7 +126,7 @@ fn block(
     let inputs = if is_grouped {
         geometry.inputs
     } else {
-        let most = (budget / (all_taps * unaliased(block_columns))).clamp(16, if is_whole { 1024 } else { 512 });
+        let most = (budget / (all_taps * unaliased_f32(block_columns))).clamp(16, if is_whole { 1024 } else { 512 });
         even_block(geometry.inputs, most + input_step - 1, input_step)
     };
     let inputs = inputs.min(geometry.inputs);
@@ -228,7 +228,7 @@ pub(super) fn winograd(
 /// The register tile for the points' products, with its time for one tile and point of one group.
 fn winograd_tile(geometry: &Geometry, machine: &Machine) -> Option<(Tile, f32)> {
     const DEPTH: usize = 48;
-    let work = Work::new(Product::Outer, [geometry.inputs, geometry.outputs, DEPTH]);
+    let work = Contraction::new(Element::F32, Product::Outer, [geometry.inputs, geometry.outputs, DEPTH]);
     let shapes = machine.widths().flat_map(|lanes| machine.shapes(&work, lanes));
     let tiles = shapes.flat_map(|shape| [8, 6, 4].map(|rows| Tile { rows: geometry.inputs.min(rows), ..shape }));
     cheapest(
@@ -236,7 +236,7 @@ fn winograd_tile(geometry: &Geometry, machine: &Machine) -> Option<(Tile, f32)> 
             |tile| {
                 // The kernel computes only whole tiles, in blocks of 64 inputs or more.
                 let rows = geometry.inputs.min(64);
-                let whole = Work {
+                let whole = Contraction {
                     rows: rows.next_multiple_of(tile.rows),
                     columns: geometry.outputs.next_multiple_of(tile.columns),
                     ..work

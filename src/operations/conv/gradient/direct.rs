@@ -14,7 +14,7 @@ use super::blocks::{Block, COLUMNS, INPUTS};
 use super::choose::Choice;
 use crate::operations::conv::geometry::{CHANNELS, Geometry};
 use crate::operations::conv::patch::{Patch, Region, SourceLayout, SourcePatch, region};
-use crate::plan::cost::stream_rate;
+use crate::plan::cost::stream_rate_f32;
 use crate::plan::{
     Address, Call, ContractArguments, KernelId, KernelList, RawAddress, ScratchLayout, for_each_index, piece, unravel,
 };
@@ -104,7 +104,7 @@ impl DirectSums {
             window: by_taps.then(|| (window, pixel(WIDTH))),
             streams: streamed(geometry, tile.product, block, &images)
                 .into_iter()
-                .map(|elements| stream_rate(elements, multiply_adds))
+                .map(|elements| stream_rate_f32(elements, multiply_adds))
                 .collect(),
             epilogue: Sink::accumulating(vec![c_row, 1], adds).epilogue(0),
             ..Contract::new(tile, [rows, geometry.slabs(tile.product).1, 1], a, b, c_row)

@@ -13,7 +13,7 @@ use kernelsmith_isa::MAX_LANES;
 use super::blocks::{Block, COLUMNS, INPUTS};
 use crate::operations::conv::geometry::{CHANNELS, Geometry};
 use crate::operations::conv::winograd::{Image, Points, Reader, Tiling, is_finite, pieces};
-use crate::plan::cost::{even_block, stream_rate, unaliased};
+use crate::plan::cost::{even_block, stream_rate_f32, unaliased_f32};
 use crate::plan::{Call, ContractArguments, KernelId, KernelList, Piece, RawAddress, ScratchLayout, piece};
 use crate::problem::Element;
 
@@ -73,16 +73,16 @@ impl WinogradSums {
         ];
         // The kernel computes whole tiles. What it reads past the real rows and columns is never transformed back.
         let points = [block[INPUTS].next_multiple_of(tile.rows), tile.columns].map(|channels| {
-            let row = unaliased(channels);
-            let plane = unaliased(chunk * row);
+            let row = unaliased_f32(channels);
+            let plane = unaliased_f32(chunk * row);
             (scratch.reserve(Element::F32, tiling.points * plane), row, plane)
         });
         let (rows_at_once, sums_row) =
-            (even_block(block[INPUTS], ROWS_AT_ONCE, tile.rows), unaliased(tiling.points * tile.columns));
+            (even_block(block[INPUTS], ROWS_AT_ONCE, tile.rows), unaliased_f32(tiling.points * tile.columns));
         let products = list.add_with_last(tiling.tiles, chunk, |depth| {
             let a = AStrides { row: 1, depth: points[0].1, panel: points[0].2 };
             let b = BStrides { depth: points[1].1, column: 1, panel: points[1].2, padded: true };
-            let streams = [stream_rate(lanes, rows_at_once as f32)].into_iter().collect();
+            let streams = [stream_rate_f32(lanes, rows_at_once as f32)].into_iter().collect();
             Contract {
                 streams,
                 ..Contract::new(tile, [tile.rows, tiling.points * tile.columns, depth], a, b, sums_row)

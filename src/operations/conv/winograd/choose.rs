@@ -9,7 +9,8 @@ use super::screen::screen_cycles;
 use super::search::{AxisOption, CALL_CYCLES, Sum, finalists, tiles, transform_cycles};
 use crate::operations::conv::geometry::{Axis, Geometry};
 use crate::plan::Format;
-use crate::plan::cost::{Machine, Work, cheapest, even_block, overlap};
+use crate::plan::cost::{Contraction, Machine, cheapest, even_block, overlap};
+use crate::problem::Element;
 
 /// The most elements of V and M in one worker's block, unless one row of tiles needs more.
 const MAX_BLOCK_ELEMENTS: usize = 3 << 19;
@@ -107,7 +108,7 @@ impl<'a> Problem<'a> {
 
     /// Reading all the weights once.
     fn weights_cycles(&self) -> f32 {
-        self.machine.stream(self.weights(), self.weights() + self.geometry.activations().min(self.weights()))
+        self.machine.stream_f32(self.weights(), self.weights() + self.geometry.activations().min(self.weights()))
     }
 
     /// An estimate that needs no register tile.
@@ -122,8 +123,15 @@ impl<'a> Problem<'a> {
     }
 
     /// One block of the depth of one point, for all tiles and columns.
-    pub fn work(&self, width: Option<usize>) -> Work {
-        Work { width, ..Work::new(Product::Outer, [self.tiles as usize, self.geometry.outputs, self.depth_block]) }
+    pub fn work(&self, width: Option<usize>) -> Contraction {
+        Contraction {
+            width,
+            ..Contraction::new(
+                Element::F32,
+                Product::Outer,
+                [self.tiles as usize, self.geometry.outputs, self.depth_block],
+            )
+        }
     }
 
     fn costs(&self, tile: &Tile, work_cycles: f32, block_tiles: usize) -> Costs {
@@ -135,8 +143,8 @@ impl<'a> Problem<'a> {
         let pixels = geometry.pixels() as f32 / self.tiles;
         let traffic = |pixels: f32, channels: f32, is_transposed: bool| {
             let staging = if is_transposed { machine.copy(pixels * channels, true) } else { 0.0 };
-            0.25 * machine.stream(self.points * channels, block)
-                + 0.5 * machine.stream(pixels * channels, self.geometry.activations())
+            0.25 * machine.stream_f32(self.points * channels, block)
+                + 0.5 * machine.stream_f32(pixels * channels, self.geometry.activations())
                 + staging
         };
         // A line's loop and prefetches cost the same however few vectors it has.
@@ -162,11 +170,11 @@ impl<'a> Problem<'a> {
             // A shallow product cannot hide the writing of M.
             product: overlap(
                 work_cycles * self.points * parts / self.tiles / sections.panels as f32,
-                2.0 * machine.stream(self.points * columns, block),
+                2.0 * machine.stream_f32(self.points * columns, block),
             ),
             weights: self.weights_cycles() / all_panels,
             handover: [sections.inputs as f32, columns]
-                .map(|channels| 0.5 * machine.stream(self.points * channels, f32::INFINITY)),
+                .map(|channels| 0.5 * machine.stream_f32(self.points * channels, f32::INFINITY)),
             calls: if sections.has_one_call(tile, parts > 1.0) { 1.0 } else { self.points * parts.ceil() }
                 * CALL_CYCLES,
         }
@@ -232,7 +240,7 @@ impl<'a> Problem<'a> {
 
     /// In a whole network the weights arrive cold, so where two tiles are close the smaller weights should win.
     fn cold_cycles(&self) -> f32 {
-        0.08 * self.machine.stream(self.weights(), f32::INFINITY)
+        0.08 * self.machine.stream_f32(self.weights(), f32::INFINITY)
     }
 }
 

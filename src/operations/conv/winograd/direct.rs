@@ -17,9 +17,9 @@ use kernelsmith_codegen::winograd::AxisTile;
 use super::reader::Reader;
 use super::search::MAX_AXIS_POINTS;
 use super::tiling::Tiling;
-use crate::plan::cost::{Machine, Work, cheapest, gcd};
+use crate::plan::cost::{Contraction, Machine, cheapest, gcd};
 use crate::plan::{Address, Call, ContractArguments, Format, KernelId, KernelList, for_each_index};
-use crate::problem::Sink;
+use crate::problem::{Element, Sink};
 
 /// The kernel has code for so few input channels. It takes more in a loop, in pairs if they are even.
 const MAX_DEPTH: usize = 4;
@@ -148,7 +148,11 @@ fn register_tile(machine: &Machine, format: &Format, lanes: usize, rows: usize) 
     let shape = |columns| Tile { product: Product::Outer, lanes, rows: 1, columns, taps: 1 };
     let widths = (lanes..=piece).step_by(lanes).filter(|&columns| piece.is_multiple_of(columns));
     let tiles = widths.filter_map(|columns| {
-        let work = Work::new(Product::Outer, [rows, format.columns.next_multiple_of(columns), MAX_CHANNELS]);
+        let work = Contraction::new(
+            Element::F32,
+            Product::Outer,
+            [rows, format.columns.next_multiple_of(columns), MAX_CHANNELS],
+        );
         machine.best_height(&work, shape(columns))
     });
     cheapest(tiles).map_or(shape(lanes), |(tile, _)| tile)

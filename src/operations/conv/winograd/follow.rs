@@ -42,7 +42,7 @@ pub(in crate::operations::conv) fn follow(
 
     let problem = Problem::new(geometry, machine, options.each_ref(), depth_block);
     let work = problem.work(packed.map(|format| format.width));
-    let own_tile = (axes == own.axes).then_some(own.tile);
+    let own_tile = machine.best_tile(&work).filter(|_| axes != own.axes).map_or(own.tile, |(tile, _)| tile);
     let tile = chooser.tile(machine, [work], own_tile)?;
 
     let block_tiles = problem.best_block(tile, machine.contract(&work, &tile)).map_or(0, |best| best.0.block_tiles);

@@ -36,7 +36,7 @@ pub(super) use self::search::{AxisOption, Sum, finalists, tiles, transform_cycle
 pub(super) use self::stages::is_finite;
 pub(super) use self::tiling::{Tiling, pieces};
 use super::geometry::{CHANNELS, Geometry};
-use crate::plan::cost::{Machine, describe, stream_rate, unaliased};
+use crate::plan::cost::{Machine, describe, stream_rate_f32, unaliased_f32};
 use crate::plan::{Call, Format, KernelId, KernelList, Outline, Piece, Program, ScratchLayout};
 use crate::problem::{Algorithm, Element};
 
@@ -119,8 +119,8 @@ impl Winograd {
         let direct = DirectPath::new(machine, &tiling, &reader, &format, tile.lanes, list);
 
         let v_point = sections.inputs.next_multiple_of(lanes);
-        let v_tile = unaliased(tiling.points * v_point + screen.record_elements());
-        let m_tile = unaliased(tiling.points * tile.columns);
+        let v_tile = unaliased_f32(tiling.points * v_point + screen.record_elements());
+        let m_tile = unaliased_f32(tiling.points * tile.columns);
         let output_run = if geometry.destination_is_channels_last() { 1 } else { tiling.run_length(axes[2].outputs) };
         let staged = [axes[0].outputs, axes[1].outputs, axes[2].outputs * output_run];
         let kernels = Kernels {
@@ -179,7 +179,7 @@ fn product(
     let b = BStrides { depth: tile.columns, column: 1, panel: b_panel, padded: true };
     let mut contract = Contract::new(tile, [tiling.tiles, columns, depth], a, b, m_tile);
     contract.partial_row = is_split.then_some(m_tile);
-    contract.streams.push(stream_rate(tile.lanes, choice.block_tiles.min(tiling.tiles) as f32));
+    contract.streams.push(stream_rate_f32(tile.lanes, choice.block_tiles.min(tiling.tiles) as f32));
     contract.canonical()
 }
 

@@ -1,0 +1,1 @@
+//! Weight gradients, transposed convolution and attention.
