@@ -24,25 +24,13 @@ pub struct Executable {
 }
 
 /// The elements of one input of an [`Executable`], in row-major order.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, derive_more::From)]
 #[non_exhaustive]
 pub enum Elements<'a> {
     /// For a value of [`DataType::F32`].
     F32(&'a [f32]),
     /// For a value of [`DataType::Bool`].
     Bool(&'a [bool]),
-}
-
-impl<'a> From<&'a [f32]> for Elements<'a> {
-    fn from(elements: &'a [f32]) -> Self {
-        Elements::F32(elements)
-    }
-}
-
-impl<'a> From<&'a [bool]> for Elements<'a> {
-    fn from(elements: &'a [bool]) -> Self {
-        Elements::Bool(elements)
-    }
 }
 
 impl Executable {
@@ -89,13 +77,13 @@ impl Executable {
 
     /// The scratch that a run on this many threads needs. It may hold anything and have any alignment.
     pub fn scratch_bytes(&self, threads: usize) -> usize {
-        let steps = self.steps.iter().map(|step| step.work.scratch_bytes(threads)).max().unwrap_or(0);
+        let steps = self.steps.iter().map(|step| step.callee.scratch_bytes(threads)).max().unwrap_or(0);
         self.arena_bytes().saturating_add(steps)
     }
 
     /// Describes each plan that a run calls, in order, on this many threads.
     pub fn explain(&self, threads: usize) -> Result<Vec<Explanation>> {
-        self.steps.iter().filter_map(|step| step.work.explain(threads)).collect()
+        self.steps.iter().filter_map(|step| step.callee.explain(threads)).collect()
     }
 
     fn arena_bytes(&self) -> usize {
@@ -121,8 +109,7 @@ impl Executable {
         }
         let (arena, scratch) = scratch.split_at_mut(self.arena_bytes());
         let skipped = arena.as_ptr().align_offset(SCRATCH_ALIGNMENT).min(arena.len());
-        // SAFETY: any four bytes are a float.
-        let (_, arena, _) = unsafe { arena[skipped..].align_to_mut::<f32>() };
+        let (_, arena, _) = bytemuck::pod_align_to_mut::<u8, f32>(&mut arena[skipped..]);
 
         for step in &self.steps {
             let Buffer { len, ref place } = self.buffers[step.output];
@@ -146,7 +133,7 @@ impl Executable {
                 }
             };
             let output = taken.as_mut().map_or(in_scratch, |(_, output)| output);
-            let outcome = step.work.run(step.inputs.iter().map(read), output, scratch, threads);
+            let outcome = step.callee.run(step.inputs.iter().map(read), output, scratch, threads);
             taken.into_iter().for_each(|(index, output)| outputs[index] = output);
             outcome?;
         }
@@ -163,7 +150,7 @@ impl Executable {
                     (Elements::F32(input), DataType::F32) => input.len(),
                     (Elements::Bool(input), DataType::Bool) => input.len(),
                     (_, DataType::F32) => return wrong_type("of floats"),
-                    (_, DataType::Bool) => return wrong_type("of booleans"),
+                    _ => return wrong_type("of booleans"),
                 },
                 Place::Output(index) => outputs[index].len(),
                 Place::Constant(_) | Place::Scratch(_) => continue,

@@ -21,13 +21,13 @@ mod view;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use self::executable::{Elements, Executable};
 use self::formula::MAX_TENSORS;
 pub use self::op::Op;
 pub use self::partition::{NearMiss, Partition, PartitionKind, Partitions};
-use crate::problem::{Element, Error, Layout, Result, Tensor, check_rank};
+pub use crate::problem::Element as DataType;
+use crate::problem::{Error, Layout, Result, Serial, Tensor, check_rank};
 
 const MAX_OPS: usize = 100_000;
 
@@ -55,9 +55,9 @@ const MAX_OPS: usize = 100_000;
 /// assert_eq!(layer.explain(1)?.len(), 1); // one plan does both ops
 /// # Ok::<(), kernelsmith::Error>(())
 /// ```
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Graph {
-    serial: u64,
+    serial: Serial,
     values: Vec<Definition>,
     nodes: Vec<Node>,
     /// Where the constants' data lie, so that data which several of them share count once.
@@ -68,18 +68,8 @@ pub struct Graph {
 /// One tensor of a [`Graph`]. Values are ordered as they were made, and errors number them so from zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Value {
-    serial: u64,
+    serial: Serial,
     index: usize,
-}
-
-/// The type of a [`Value`]'s elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum DataType {
-    /// `f32`.
-    F32,
-    /// `bool`, for the condition of an [`Op::Select`].
-    Bool,
 }
 
 #[derive(Debug)]
@@ -110,14 +100,7 @@ struct Node {
 impl Graph {
     /// An empty graph.
     pub fn new() -> Graph {
-        static MADE: AtomicU64 = AtomicU64::new(0);
-        Graph {
-            serial: MADE.fetch_add(1, Relaxed),
-            values: Vec::new(),
-            nodes: Vec::new(),
-            addresses: BTreeSet::new(),
-            constant_bytes: 0,
-        }
+        Graph::default()
     }
 
     /// A value that each run supplies.
@@ -229,12 +212,6 @@ impl Graph {
     }
 }
 
-impl Default for Graph {
-    fn default() -> Graph {
-        Graph::new()
-    }
-}
-
 impl Value {
     /// What an error calls it, where it is entry `position` of a list of inputs or outputs.
     fn describe(self, list: &str, position: usize, shape: &[usize]) -> String {
@@ -254,5 +231,5 @@ impl Node {
 
 /// The elements in a value of this shape, if it is within the limits.
 fn elements(shape: &[usize]) -> Result<usize> {
-    Tensor::new("a value", Element::F32, shape.to_vec(), &Layout::ChannelsFirst).map(|tensor| tensor.len())
+    Tensor::new("a value", DataType::F32, shape.to_vec(), &Layout::ChannelsFirst).map(|tensor| tensor.len())
 }

@@ -115,6 +115,9 @@ impl Op {
         if inputs[conditions..].iter().any(|input| input.data_type != DataType::F32) {
             return Err(Error::Invalid { field: "an input that is not a condition", expected: "f32" });
         }
+        if !matches!(first.data_type, DataType::F32 | DataType::Bool) {
+            return Err(Error::Invalid { field: "a condition, or the input of a view", expected: "f32 or bool" });
+        }
         let shapes: Vec<&[usize]> = inputs.iter().map(|input| &input.shape[..]).collect();
         shapes.iter().try_for_each(|shape| check_shape(shape))?;
         let shape = self.shape(&shapes)?;

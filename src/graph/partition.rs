@@ -1,7 +1,8 @@
 //! Partitions, as a framework sees them.
 
-use std::fmt;
-use std::ops::{Bound, Deref, RangeBounds};
+use std::ops::{Bound, RangeBounds};
+
+use derive_more::{Deref, Display};
 
 use super::matcher::{Group, match_fusions};
 use super::shelf::Shelf;
@@ -10,9 +11,10 @@ use crate::plan::Context;
 use crate::problem::{Error, Result};
 
 /// All the ops of a graph, in partitions. It derefs to their slice, which is in a runnable order.
-#[derive(Debug)]
+#[derive(Debug, Deref)]
 pub struct Partitions {
     graph: Graph,
+    #[deref(forward)]
     list: Vec<Partition>,
     shelf: Shelf,
 }
@@ -47,7 +49,8 @@ pub enum PartitionKind {
 }
 
 /// Why ops that resemble a fusion were not fused.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Display, PartialEq, Eq)]
+#[display("ops {ops:?} are not fused as {kind:?}: {reason}")]
 #[non_exhaustive]
 pub struct NearMiss {
     /// What they would have been.
@@ -105,19 +108,5 @@ impl Partitions {
             return Err(Error::ForeignPartition { partition, op: foreign.ops[0], reason });
         }
         lower::lower(&self.graph, partitions, &self.shelf, context)
-    }
-}
-
-impl Deref for Partitions {
-    type Target = [Partition];
-
-    fn deref(&self) -> &[Partition] {
-        &self.list
-    }
-}
-
-impl fmt::Display for NearMiss {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ops {:?} are not fused as {:?}: {}", self.ops, self.kind, self.reason)
     }
 }

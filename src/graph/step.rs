@@ -31,13 +31,14 @@ pub(super) enum Place {
 /// One call of a plan. No other step writes its output, and that is none of its inputs.
 #[derive(Debug)]
 pub(super) struct Step {
-    pub work: Work,
+    pub callee: Callee,
     pub inputs: Vec<usize>,
     pub output: usize,
 }
 
+/// A plan, with any weights that it reads packed.
 #[derive(Debug)]
-pub(super) enum Work {
+pub(super) enum Callee {
     Attention(AttentionPlan),
     Conv(ConvPlan, Arc<PackedWeights>),
     Gemm(GemmPlan, Option<Arc<PackedWeights>>),
@@ -46,24 +47,24 @@ pub(super) enum Work {
     Widen,
 }
 
-impl Work {
+impl Callee {
     pub fn scratch_bytes(&self, threads: usize) -> usize {
         match self {
-            Work::Attention(plan) => plan.scratch_bytes(threads),
-            Work::Conv(plan, _) => plan.scratch_bytes(threads),
-            Work::Gemm(plan, _) => plan.scratch_bytes(threads),
-            Work::Op(plan) => plan.scratch_bytes(threads),
-            Work::Widen => 0,
+            Callee::Attention(plan) => plan.scratch_bytes(threads),
+            Callee::Conv(plan, _) => plan.scratch_bytes(threads),
+            Callee::Gemm(plan, _) => plan.scratch_bytes(threads),
+            Callee::Op(plan) => plan.scratch_bytes(threads),
+            Callee::Widen => 0,
         }
     }
 
     pub fn explain(&self, threads: usize) -> Option<Result<Explanation>> {
         match self {
-            Work::Attention(plan) => Some(plan.explain(threads)),
-            Work::Conv(plan, _) => Some(plan.explain(threads)),
-            Work::Gemm(plan, _) => Some(plan.explain(threads)),
-            Work::Op(plan) => Some(plan.explain(threads)),
-            Work::Widen => None,
+            Callee::Attention(plan) => Some(plan.explain(threads)),
+            Callee::Conv(plan, _) => Some(plan.explain(threads)),
+            Callee::Gemm(plan, _) => Some(plan.explain(threads)),
+            Callee::Op(plan) => Some(plan.explain(threads)),
+            Callee::Widen => None,
         }
     }
 
@@ -80,16 +81,16 @@ impl Work {
             Elements::Bool(input) => booleans = Some(input),
         });
         match self {
-            Work::Attention(plan) => {
+            Callee::Attention(plan) => {
                 let mask = booleans.map(Mask::Boolean).or(floats.get(3).copied().map(Mask::Additive));
                 let inputs = AttentionInputs::new(floats[0], floats[1], floats[2]).mask(mask);
                 plan.run_with(inputs, output, scratch, threads)
             }
-            Work::Conv(plan, weights) => plan.run_with(floats[0], weights, &floats[1..], output, scratch, threads),
-            Work::Gemm(plan, Some(b)) => plan.run_with(floats[0], &**b, &floats[1..], output, scratch, threads),
-            Work::Gemm(plan, None) => plan.run_with(floats[0], floats[1], &floats[2..], output, scratch, threads),
-            Work::Op(plan) => plan.run(&floats, output, scratch, threads),
-            Work::Widen => {
+            Callee::Conv(plan, weights) => plan.run_with(floats[0], weights, &floats[1..], output, scratch, threads),
+            Callee::Gemm(plan, Some(b)) => plan.run_with(floats[0], &**b, &floats[1..], output, scratch, threads),
+            Callee::Gemm(plan, None) => plan.run_with(floats[0], floats[1], &floats[2..], output, scratch, threads),
+            Callee::Op(plan) => plan.run(&floats, output, scratch, threads),
+            Callee::Widen => {
                 output.iter_mut().zip(booleans.unwrap_or_default()).for_each(|(to, &from)| *to = from.into());
                 Ok(())
             }

@@ -1,13 +1,13 @@
 //! The compile phase: all of a model's kernels, generated in parallel before anything runs.
 
 use std::any::Any;
-use std::fmt;
 use std::marker::PhantomData;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use derive_more::Debug;
 
 use super::Context;
-use crate::problem::{Error, Result};
+use crate::problem::{Error, Result, Serial};
 use crate::runtime::Threads;
 
 /// A problem that can be planned. Every descriptor is one, and a framework's own node type can be.
@@ -57,29 +57,34 @@ impl<D: Descriptor> Entry for D {
 /// assert_eq!((c, plans.get(stem)?.output().shape()), ([11.0], &[1, 8, 14, 14][..]));
 /// # Ok::<(), kernelsmith::Error>(())
 /// ```
+#[derive(Debug, Default)]
+#[debug("Compilation({} descriptors)", entries.len())]
 pub struct Compilation {
-    serial: u64,
+    serial: Serial,
     entries: Vec<Box<dyn Entry>>,
 }
 
 /// Stands for one descriptor's plan, of type `P`, among the [`Plans`] of its [`Compilation`].
+#[derive(Debug)]
+#[debug("PlanId({index})")]
 pub struct PlanId<P> {
-    serial: u64,
+    serial: Serial,
     index: usize,
     plan: PhantomData<fn() -> P>,
 }
 
 /// The plans of a [`Compilation`]. They own their kernels, so nothing is generated again, whatever a cache evicts.
+#[derive(Debug)]
+#[debug("Plans({} plans)", compiled.len())]
 pub struct Plans {
-    serial: u64,
+    serial: Serial,
     compiled: Vec<Compiled>,
 }
 
 impl Compilation {
     /// An empty list.
     pub fn new() -> Compilation {
-        static MADE: AtomicU64 = AtomicU64::new(0);
-        Compilation { serial: MADE.fetch_add(1, Relaxed), entries: Vec::new() }
+        Compilation::default()
     }
 
     /// Appends a descriptor.
@@ -114,12 +119,6 @@ impl Plans {
     }
 }
 
-impl Default for Compilation {
-    fn default() -> Compilation {
-        Compilation::new()
-    }
-}
-
 impl<P> Clone for PlanId<P> {
     fn clone(&self) -> Self {
         *self
@@ -127,21 +126,3 @@ impl<P> Clone for PlanId<P> {
 }
 
 impl<P> Copy for PlanId<P> {}
-
-impl<P> fmt::Debug for PlanId<P> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "PlanId({})", self.index)
-    }
-}
-
-impl fmt::Debug for Compilation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Compilation({} descriptors)", self.entries.len())
-    }
-}
-
-impl fmt::Debug for Plans {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Plans({} plans)", self.compiled.len())
-    }
-}

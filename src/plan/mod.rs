@@ -19,7 +19,6 @@ mod table;
 mod weights;
 mod workspace;
 
-use std::fmt::{self, Debug};
 use std::sync::Arc;
 
 use kernelsmith_isa::Cpu;
@@ -54,6 +53,8 @@ pub(crate) struct Blueprint<S> {
 }
 
 /// A blueprint with its kernels loaded.
+#[derive(derive_more::Debug)]
+#[debug("Plan {{ signature: {signature:?}, blueprint: {blueprint:?} }}")]
 pub(crate) struct Plan<S> {
     blueprint: Arc<Blueprint<()>>,
     /// Apart from the blueprint, since plans that share a program may accept different slices.
@@ -174,11 +175,5 @@ impl<S: Send + Sync + 'static> Plan<S> {
             unsafe { self.blueprint.program.run(&call) };
         }
         Ok(())
-    }
-}
-
-impl<S: Debug> Debug for Plan<S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Plan").field("signature", &self.signature).field("blueprint", &self.blueprint).finish()
     }
 }

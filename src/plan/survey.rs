@@ -3,7 +3,6 @@
 //! A survey goes through the same `plan_in` as everyone else, in a context that never leaves this crate, so its plans
 //! run only where a bundle has supplied their kernels.
 
-use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use kernelsmith_isa::Cpu;
@@ -15,6 +14,8 @@ use crate::problem::Result;
 use crate::runtime::heap::check_planning_headroom;
 use crate::runtime::kernel::Kernel;
 
+#[derive(derive_more::Debug)]
+#[debug("Survey({cpu:?})")]
 pub(crate) struct Survey {
     pub cpu: Cpu,
     linker: Linker,
@@ -81,11 +82,5 @@ impl Survey {
 impl From<Chooser> for Findings {
     fn from(chooser: Chooser) -> Findings {
         Findings { chooser, ..Findings::default() }
-    }
-}
-
-impl fmt::Debug for Survey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Survey").field(&self.cpu).finish()
     }
 }

@@ -6,6 +6,8 @@ mod error;
 mod post_op;
 mod tensor;
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use kernelsmith_codegen::Expr;
 pub use kernelsmith_codegen::ir::Element;
 pub(crate) use kernelsmith_codegen::ir::Scalar;
@@ -17,6 +19,17 @@ pub(crate) use post_op::{MAX_BINARY_POST_OPS, PostOps, Sink};
 pub use post_op::{Operator, PostOp, Spans};
 pub use tensor::{Layout, Tensor};
 pub(crate) use tensor::{check_extent, check_rank, merge_axes};
+
+/// Tells one list from all others, so that it can refuse their handles. Each default is a new one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Serial(u64);
+
+impl Default for Serial {
+    fn default() -> Serial {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Serial(MADE.fetch_add(1, Relaxed))
+    }
+}
 
 /// Checks a user's expression, which may read this many inputs.
 pub(crate) fn check_expr(expr: &Expr, inputs: usize) -> Result<()> {

@@ -1,7 +1,8 @@
 //! The standard locks, for state that a forked child inherits. No thread can [fork](super::fork) while one is held.
 
-use std::ops::{Deref, DerefMut};
 use std::sync::{self, LockResult, MutexGuard, PoisonError, RwLockReadGuard, RwLockWriteGuard};
+
+use derive_more::{Deref, DerefMut};
 
 use super::fork::Delay;
 
@@ -32,7 +33,10 @@ impl<T> RwLock<T> {
 }
 
 /// A lock's guard.
+#[derive(Deref, DerefMut)]
 pub(crate) struct Held<G> {
+    #[deref(forward)]
+    #[deref_mut(forward)]
     guard: G,
     /// Declared last, so that it ends after the lock is released.
     _delay: Delay,
@@ -45,20 +49,6 @@ impl<G> Held<G> {
             Ok(guard) => Ok(Held { guard, _delay }),
             Err(poisoned) => Err(PoisonError::new(Held { guard: poisoned.into_inner(), _delay })),
         }
-    }
-}
-
-impl<G: Deref> Deref for Held<G> {
-    type Target = G::Target;
-
-    fn deref(&self) -> &G::Target {
-        &self.guard
-    }
-}
-
-impl<G: DerefMut> DerefMut for Held<G> {
-    fn deref_mut(&mut self) -> &mut G::Target {
-        &mut self.guard
     }
 }
 

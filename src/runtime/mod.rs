@@ -2,7 +2,6 @@
 
 #[cfg(all(test, target_arch = "aarch64"))]
 mod aarch64_tests;
-pub(crate) mod buffer;
 #[cfg(test)]
 mod conformance;
 mod denormals;
@@ -13,6 +12,7 @@ mod interpreter;
 pub(crate) mod kernel;
 mod loader;
 pub(crate) mod locks;
+pub(crate) mod memory;
 mod perf_map;
 mod profile;
 mod scratch;

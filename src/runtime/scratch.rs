@@ -2,14 +2,14 @@
 
 use std::ops::{Deref, DerefMut};
 
-use super::buffer::Block;
+use super::memory::AlignedMemory;
 use crate::problem::Result;
 
 /// Working memory for running plans. Any `&mut [u8]` will do; this one is aligned, and on huge pages when large.
 ///
 /// Nothing is kept in it between runs, so one scratch serves any number of plans in turn.
 #[derive(Debug)]
-pub struct Scratch(Block);
+pub struct Scratch(AlignedMemory);
 
 impl Scratch {
     /// Allocates `bytes` bytes.
@@ -22,7 +22,7 @@ impl Scratch {
 
     /// Allocates `bytes` bytes, or says why the system refused.
     pub fn try_new(bytes: usize) -> Result<Scratch> {
-        Block::zeroed(bytes, "scratch").map(Scratch)
+        AlignedMemory::zeroed(bytes, "scratch").map(Scratch)
     }
 }
 
@@ -30,12 +30,12 @@ impl Deref for Scratch {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        self.0.as_slice()
+        &self.0
     }
 }
 
 impl DerefMut for Scratch {
     fn deref_mut(&mut self) -> &mut [u8] {
-        self.0.as_mut_slice()
+        &mut self.0
     }
 }

@@ -3,7 +3,7 @@
 use super::{Masking, Recognised, matrices};
 use crate::graph::lower::Lowering;
 use crate::graph::matcher::Group;
-use crate::graph::step::Work;
+use crate::graph::step::Callee;
 use crate::graph::view::{View, row_major};
 use crate::operations::attention::{Attention, MaskKind};
 use crate::plan::cost::gcd;
@@ -79,7 +79,7 @@ impl Lowering<'_> {
         self.views.insert(result, view);
 
         let plan = self.descriptor(&found, &inputs, &output).plan_in(self.context)?;
-        self.emit(Work::Attention(plan), inputs.iter().map(|input| input.buffer).collect(), &output)
+        self.emit(Callee::Attention(plan), inputs.iter().map(|input| input.buffer).collect(), &output)
     }
 
     /// Q, K, V, and the mask if there is one.

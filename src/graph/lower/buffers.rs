@@ -6,7 +6,7 @@ use kernelsmith_codegen::Expr;
 
 use super::Lowering;
 use crate::graph::matcher::Group;
-use crate::graph::step::{Buffer, Place, Work};
+use crate::graph::step::{Buffer, Callee, Place};
 use crate::graph::view::{View, row_major};
 use crate::graph::{DataType, Node, Value};
 use crate::operations::ordinary::Elementwise;
@@ -131,7 +131,7 @@ impl Lowering<'_> {
             return Ok(view);
         }
         let floats = self.fresh(&[self.buffers[view.buffer].len], &[0]);
-        self.emit(Work::Widen, vec![view.buffer], &floats).map(|()| View { buffer: floats.buffer, ..view })
+        self.emit(Callee::Widen, vec![view.buffer], &floats).map(|()| View { buffer: floats.buffer, ..view })
     }
 
     /// `to` is plain.
@@ -149,6 +149,6 @@ impl Lowering<'_> {
             map = map.input_layout(index, input.layout());
             buffers.push(input.buffer);
         }
-        self.emit(Work::Op(map.plan_in(self.context)?), buffers, output)
+        self.emit(Callee::Op(map.plan_in(self.context)?), buffers, output)
     }
 }

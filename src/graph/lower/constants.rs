@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Lowering;
 use crate::graph::shelf::{Origin, Shelf};
-use crate::graph::step::{Buffer, Place, Step, Work};
+use crate::graph::step::{Buffer, Callee, Place, Step};
 use crate::graph::view::{View, row_major};
 use crate::graph::{Definition, Elements, Value};
 use crate::plan::{PackedWeights, Plan, Weighted};
@@ -80,18 +80,18 @@ impl Lowering<'_> {
     }
 
     /// Appends a step, or runs it now if it turns constants into an intermediate.
-    pub fn emit(&mut self, work: Work, inputs: Vec<usize>, output: &View) -> Result<()> {
+    pub fn emit(&mut self, callee: Callee, inputs: Vec<usize>, output: &View) -> Result<()> {
         let constant = |&buffer: &usize| match &self.buffers[buffer].place {
             Place::Constant(data) => Some(Elements::F32(data)),
             _ => None,
         };
         let constants: Option<Vec<Elements>> = inputs.iter().map(constant).collect();
         if let (Some(constants), Buffer { len, place: Place::Scratch(_) }) = (constants, &self.buffers[output.buffer]) {
-            let (mut data, mut scratch) = (zeroed_vec(*len)?, Scratch::try_new(work.scratch_bytes(1))?);
-            work.run(constants.into_iter(), &mut data, &mut scratch, &Threads::serial())?;
+            let (mut data, mut scratch) = (zeroed_vec(*len)?, Scratch::try_new(callee.scratch_bytes(1))?);
+            callee.run(constants.into_iter(), &mut data, &mut scratch, &Threads::serial())?;
             self.buffers[output.buffer].place = Place::Constant(Arc::from(data));
         } else {
-            self.steps.push(Step { work, inputs, output: output.buffer });
+            self.steps.push(Step { callee, inputs, output: output.buffer });
         }
         Ok(())
     }

@@ -16,12 +16,13 @@ use super::descriptor::{Descriptor, has_channels_last_filter};
 use super::formula::{Formula, Operand};
 use super::matcher::Group;
 use super::shelf::Shelf;
-use super::step::{Buffer, Place, Step, Work};
+use super::step::{Buffer, Callee, Place, Step};
 use super::view::{View, row_major};
 use super::{Executable, Graph, Op, Partition, PartitionKind, Value};
 use crate::operations::conv::Conv;
 use crate::operations::gemm::Gemm;
 use crate::plan::Context;
+use crate::plan::cost::Machine;
 use crate::problem::{PostOp, Result, Spans};
 
 const CHECKED: &str = "the fusion's check has passed, and an op without an obstacle passes it alone";
@@ -49,7 +50,7 @@ pub(super) fn lower(graph: &Graph, partitions: &[Partition], shelf: &Shelf, cont
         views: BTreeMap::new(),
         outputs: BTreeMap::new(),
         constants: Constants::new(shelf),
-        is_cold: graph.constant_bytes > context.cpu()?.caches.last_level / 2,
+        is_cold: Machine::new(&context.cpu()?).crowds_caches(graph.constant_bytes as f32),
     };
     for (index, &value) in inputs.iter().enumerate() {
         let view = lowering.hold(value, Place::Input(index, graph.value(value).data_type));
@@ -119,7 +120,7 @@ impl Lowering<'_> {
             post_op.into_iter().fold(conv.output_layout(output.layout()), Conv::post_op).plan_in(self.context)?;
         let weights = self.packed(&filter, &plan.0)?.expect("the filter is fixed, so it has been computed");
         let buffers = [vec![source.buffer], self.arrange(inputs, plan.operands())?].concat();
-        self.emit(Work::Conv(plan, weights), buffers, &output)
+        self.emit(Callee::Conv(plan, weights), buffers, &output)
     }
 
     fn matmul(&mut self, group: &Group, formula: Formula) -> Result<()> {
@@ -147,7 +148,7 @@ impl Lowering<'_> {
         let weights = self.packed(&b, &plan.0)?;
         let factors = if weights.is_some() { vec![a.buffer] } else { vec![a.buffer, b.buffer] };
         let buffers = [factors, self.arrange(operands, plan.operands())?].concat();
-        self.emit(Work::Gemm(plan, weights), buffers, &output)
+        self.emit(Callee::Gemm(plan, weights), buffers, &output)
     }
 
     fn elementwise(&mut self, group: &Group, formula: Formula) -> Result<()> {
@@ -171,7 +172,7 @@ impl Lowering<'_> {
         let output = self.destination(group, &input.order());
         let plan = single.plan_between(input.layout(), output.layout(), self.context)?;
         let buffers = [vec![input.buffer], self.arrange(parameters, &plan.inputs()[1..])?].concat();
-        self.emit(Work::Op(plan), buffers, &output)
+        self.emit(Callee::Op(plan), buffers, &output)
     }
 
     /// The formula as a post-op on a result of this shape, unless it does nothing. Appends what it reads to `views`.

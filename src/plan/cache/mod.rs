@@ -4,7 +4,6 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
 
@@ -35,7 +34,8 @@ mod platform {
 /// Keeps plans and kernels up to a budget in bytes, and evicts the least recently used. Clones share one cache.
 ///
 /// Threads that ask for one thing at once generate it once. A plan owns its kernels, so eviction never harms it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Cache({:?})", self.stats())]
 pub struct Cache(Arc<Store>);
 
 /// A handle that something in the cache can hold without keeping the cache alive.
@@ -98,11 +98,5 @@ impl WeakCache {
     /// The cache, unless it has been dropped.
     pub(crate) fn upgrade(&self) -> Option<Cache> {
         self.0.upgrade().map(Cache)
-    }
-}
-
-impl fmt::Debug for Cache {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Cache").field(&self.stats()).finish()
     }
 }

@@ -5,7 +5,7 @@
 //!
 //! Programs trust their choice, so no given value reaches one: it only selects among those that the planner offers.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
 use super::{Choices, Decision};
 use crate::plan::cost::even_block;
@@ -32,7 +32,8 @@ pub(crate) struct Chooser {
 pub(crate) type Label<T> = (&'static str, fn(&T) -> String);
 
 /// One number for each axis, written as in `1x7x4`.
-#[derive(PartialEq)]
+#[derive(PartialEq, derive_more::Display)]
+#[display("{}x{}x{}", _0[0], _0[1], _0[2])]
 pub(crate) struct Extents(pub [usize; 3]);
 
 impl Chooser {
@@ -161,12 +162,5 @@ impl Chooser {
                 .extend(others.filter(|&other| other != chosen).map(|other| extended(self.made.clone(), other)));
         }
         self.made = extended(std::mem::take(&mut self.made), chosen);
-    }
-}
-
-impl Display for Extents {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [depth, height, width] = self.0;
-        write!(f, "{depth}x{height}x{width}")
     }
 }

@@ -61,6 +61,11 @@ impl Machine {
         self.way_bytes >> stride_bytes.trailing_zeros().clamp(CACHE_LINE_BYTES.ilog2(), self.way_bytes.ilog2())
     }
 
+    /// Whether this much would miss the last-level cache, which other data and other cores share.
+    pub fn crowds_caches(&self, bytes: f32) -> bool {
+        bytes > CROWDING_SHARE * self.caches.last_level as f32
+    }
+
     /// Whether this much stays in the last-level cache beside other work.
     pub fn keeps(&self, bytes: f32) -> bool {
         bytes < LAST_LEVEL_SHARE * self.caches.last_level as f32

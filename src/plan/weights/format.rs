@@ -10,7 +10,7 @@ use kernelsmith_isa::MAX_LANES;
 
 use crate::plan::{Address, RawAddress, ScratchLayout};
 use crate::problem::{Element, Error, Result};
-use crate::runtime::buffer::Block;
+use crate::runtime::memory::AlignedMemory;
 
 /// The most batch axes of a matrix product.
 pub(crate) const MAX_BATCH_AXES: usize = 6;
@@ -174,19 +174,24 @@ impl fmt::Display for Packing {
 /// Weights in the order that a plan reads them. Share them between threads by reference.
 ///
 /// They know their format. Any plan with that format accepts them, and `plan_for` makes one for another image size.
+#[derive(derive_more::Debug)]
+#[debug("PackedWeights({packing})")]
 pub struct PackedWeights {
     packing: Packing,
-    block: Block,
+    memory: AlignedMemory,
 }
 
 impl PackedWeights {
     pub(super) fn zeroed(packing: &Packing) -> Result<PackedWeights> {
-        Ok(PackedWeights { packing: packing.clone(), block: Block::zeroed(packing.bytes(), "packed weights")? })
+        Ok(PackedWeights {
+            packing: packing.clone(),
+            memory: AlignedMemory::zeroed(packing.bytes(), "packed weights")?,
+        })
     }
 
     /// The memory that they take.
     pub fn bytes(&self) -> usize {
-        self.block.as_slice().len()
+        self.memory.len()
     }
 
     pub(crate) fn packing(&self) -> &Packing {
@@ -195,16 +200,10 @@ impl PackedWeights {
 
     #[inline]
     pub(super) fn address(&self) -> Address {
-        RawAddress::of(self.block.as_slice().as_ptr()).holding(self.packing.first().element)
+        RawAddress::of(self.memory.as_ptr()).holding(self.packing.first().element)
     }
 
     pub(super) fn address_mut(&mut self) -> Address {
-        RawAddress::of(self.block.as_mut_slice().as_mut_ptr()).holding(self.packing.first().element)
-    }
-}
-
-impl fmt::Debug for PackedWeights {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "PackedWeights({})", self.packing)
+        RawAddress::of(self.memory.as_mut_ptr()).holding(self.packing.first().element)
     }
 }

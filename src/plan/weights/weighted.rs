@@ -25,6 +25,7 @@ pub(crate) struct Weighted {
 
 /// The right-hand side of an operation: a plain slice, or weights that were packed once.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Weights<'a> {
     /// Elements in the layout that the descriptor gave.
     Plain(&'a [f32]),

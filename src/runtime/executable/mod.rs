@@ -8,7 +8,6 @@
 //! That takes whole pages for each kernel. Where Linux's pages are larger than a slot, kernels share them instead, and
 //! there is no window: see `splice.rs`.
 
-mod free_list;
 #[cfg(target_os = "linux")]
 mod splice;
 #[cfg_attr(unix, path = "unix.rs")]
@@ -22,7 +21,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{MutexGuard, PoisonError};
 
-use free_list::FreeList;
+use rangemap::RangeSet;
 
 use super::locks::{Held, Mutex, OnceLock};
 use super::perf_map;
@@ -91,7 +90,7 @@ impl Drop for Code {
         if !perf_map::is_enabled()
             && let Some(pool) = &mut *lock()
         {
-            pool.free.give(self.addresses.clone());
+            pool.free.insert(self.addresses.clone());
         }
     }
 }
@@ -104,7 +103,7 @@ fn lock() -> Held<MutexGuard<'static, Option<Pool>>> {
 struct Pool {
     /// The bytes whose protection changes together.
     page: usize,
-    free: FreeList,
+    free: RangeSet<usize>,
     window: Range<usize>,
 }
 
@@ -114,7 +113,7 @@ impl Pool {
         match system::reserve(bytes) {
             Ok(start) => Ok(Pool {
                 page: system::protection_bytes().unwrap_or(SLOT_BYTES),
-                free: FreeList::new(start..start + bytes),
+                free: RangeSet::from([start..start + bytes]),
                 window: 0..0,
             }),
             Err(_) if bytes > 1 << 24 => Pool::new(bytes / 4),
@@ -134,7 +133,7 @@ impl Pool {
         let pages = self.window.start..self.window.start + bytes;
         self.window.start = pages.end;
         // SAFETY: the pages were in the window, so they are open and unused, and they are enough for the code.
-        unsafe { system::seal(&pages, code) }.inspect_err(|_| self.free.give(pages.clone()))?;
+        unsafe { system::seal(&pages, code) }.inspect_err(|_| self.free.insert(pages.clone()))?;
         Ok(pages)
     }
 
@@ -144,13 +143,17 @@ impl Pool {
         let slots = self.take(bytes, bytes)?;
         let pages = slots.start / self.page * self.page..slots.end.next_multiple_of(self.page);
         // SAFETY: the region is whole pages, only this pool changes them, and the slots were free.
-        unsafe { splice::splice(&pages, slots.start, code) }.inspect_err(|_| self.free.give(slots.clone()))?;
+        unsafe { splice::splice(&pages, slots.start, code) }.inspect_err(|_| self.free.insert(slots.clone()))?;
         Ok(slots)
     }
 
+    /// The lowest range of `at_least` to `at_most` bytes, so that pages are reused before new ones are touched.
     fn take(&mut self, at_least: usize, at_most: usize) -> io::Result<Range<usize>> {
         let full = || io::Error::new(io::ErrorKind::OutOfMemory, "live kernels fill the region reserved for code");
-        self.free.take(at_least, at_most).ok_or_else(full)
+        let lowest = self.free.iter().find(|range| range.len() >= at_least).ok_or_else(full)?;
+        let taken = lowest.start..lowest.end.min(lowest.start + at_most);
+        self.free.remove(taken.clone());
+        Ok(taken)
     }
 
     fn move_window(&mut self, at_least: usize) -> io::Result<()> {
@@ -159,13 +162,13 @@ impl Pool {
             // Left writable, the rest would be a mapping of its own.
             // SAFETY: the window is open and unused.
             let sealed = unsafe { system::seal(&rest, &[]) };
-            self.free.give(rest);
+            self.free.insert(rest);
             sealed?;
         }
         let wanted = at_least.max(WINDOW_BYTES.next_multiple_of(self.page));
         let window = self.take(at_least, wanted)?;
         // SAFETY: free pages are in the region and hold no live code.
-        unsafe { system::open(&window) }.inspect_err(|_| self.free.give(window.clone()))?;
+        unsafe { system::open(&window) }.inspect_err(|_| self.free.insert(window.clone()))?;
         self.window = window;
         Ok(())
     }

@@ -40,7 +40,7 @@ fn code_runs_on_other_threads_while_its_neighbours_come_and_go() {
 fn pool_of_large_pages(bytes: usize) -> Pool {
     let page = 64 << 10;
     let start = system::reserve(bytes + page).unwrap().next_multiple_of(page);
-    Pool { page, free: FreeList::new(start..start + bytes), window: 0..0 }
+    Pool { page, free: RangeSet::from([start..start + bytes]), window: 0..0 }
 }
 
 #[cfg(target_os = "linux")]
@@ -66,7 +66,7 @@ fn code_keeps_running_while_its_page_takes_in_more() {
                 live.push_back((pool.install(&[returning(value), padding].concat()).unwrap(), value));
                 assert!(live.iter().all(|(slots, value)| call(slots) == u32::from(*value)));
                 if live.len() > 8 {
-                    pool.free.give(live.pop_front().unwrap().0);
+                    pool.free.insert(live.pop_front().unwrap().0);
                 }
             }
         });
@@ -85,7 +85,7 @@ fn running_out_is_an_error_and_freed_pages_merge() {
     assert_eq!(pool.install(&[1]).unwrap_err().kind(), io::ErrorKind::OutOfMemory);
 
     for pages in live.iter().step_by(2).chain(live.iter().skip(1).step_by(2)) {
-        pool.free.give(pages.clone());
+        pool.free.insert(pages.clone());
     }
     assert_eq!(pool.install(&vec![1; region]).unwrap().len(), region);
 }
@@ -103,7 +103,7 @@ fn scattered_kernels_keep_few_mappings_and_reuse_their_pages() {
         let pages = pool.install(&vec![1; 1 + random % 3 * slot]).unwrap();
         end = end.max(pages.end);
         if let Some(old) = live[random % 199].replace(pages) {
-            pool.free.give(old);
+            pool.free.insert(old);
         }
     }
     assert!(end - start <= 4 * live.len() * slot, "{} slots touched", (end - start) / slot);

@@ -34,6 +34,8 @@ pub const FIRST_MISS_FULLNESS: f32 = 0.3;
 pub const MISS_RAMP_FULLNESS: f32 = 0.9;
 /// The share of the last-level cache that one problem can count on beside other work. Estimated.
 pub const LAST_LEVEL_SHARE: f32 = 0.25;
+/// Past this share of the last-level cache, little of a tensor is still there for its next reader. Estimated.
+pub const CROWDING_SHARE: f32 = 0.5;
 /// Rows that are a multiple of this many cache lines apart reach too few of the first level's sets. Estimated.
 pub const ALIASING_LINES: usize = 8;
 /// A lower [`stream_rate`](super::stream_rate) needs no prefetching. Fitted.

@@ -3,7 +3,7 @@
 use std::alloc::{self, Layout};
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
-use std::{fmt, slice};
+use std::slice;
 
 use memmap2::MmapMut;
 
@@ -15,7 +15,9 @@ const ALIGNMENT: usize = 128;
 const HUGE_PAGE: usize = 2 << 20;
 
 /// Bytes that start on a cache line.
-pub(crate) struct Block {
+#[derive(derive_more::Debug)]
+#[debug("{bytes} bytes")]
+pub(crate) struct AlignedMemory {
     start: NonNull<u8>,
     bytes: usize,
     owner: Owner,
@@ -26,20 +28,21 @@ enum Owner {
     Mapping { _unmapped_on_drop: MmapMut },
 }
 
-// SAFETY: a block owns its bytes alone, like a `Box<[u8]>`.
-unsafe impl Send for Block {}
+// SAFETY: it owns its bytes alone, like a `Box<[u8]>`.
+unsafe impl Send for AlignedMemory {}
 // SAFETY: as above.
-unsafe impl Sync for Block {}
+unsafe impl Sync for AlignedMemory {}
 
-impl Block {
-    pub(crate) fn zeroed(bytes: usize, what: &'static str) -> Result<Block> {
+impl AlignedMemory {
+    /// For something that an error calls `what`.
+    pub fn zeroed(bytes: usize, what: &'static str) -> Result<AlignedMemory> {
         let refused = |reason| Error::OutOfMemory { what, bytes, reason };
         if bytes < HUGE_PAGE / 2 {
             let layout = Layout::from_size_align(bytes.max(1), ALIGNMENT).expect("the size is small");
             // SAFETY: the layout is not empty.
             let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
             let start = start.ok_or_else(|| refused(EXHAUSTED.into()))?;
-            return Ok(Block { start, bytes, owner: Owner::Heap(layout) });
+            return Ok(AlignedMemory { start, bytes, owner: Owner::Heap(layout) });
         }
         // Room to align the start, and to round the end up. What is never touched costs no memory.
         let mut mapping =
@@ -52,59 +55,32 @@ impl Block {
             let _ = mapping.advise_range(memmap2::Advice::HugePage, skipped, huge_bytes);
         }
         let start = NonNull::from(&mut mapping[skipped..]).cast();
-        Ok(Block { start, bytes, owner: Owner::Mapping { _unmapped_on_drop: mapping } })
+        Ok(AlignedMemory { start, bytes, owner: Owner::Mapping { _unmapped_on_drop: mapping } })
     }
+}
 
-    pub(crate) fn as_slice(&self) -> &[u8] {
-        // SAFETY: the block owns this many initialised bytes.
+impl Deref for AlignedMemory {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: it owns this many initialised bytes.
         unsafe { slice::from_raw_parts(self.start.as_ptr(), self.bytes) }
     }
+}
 
-    pub(crate) fn as_mut_slice(&mut self) -> &mut [u8] {
-        // SAFETY: the block owns this many initialised bytes, and is borrowed exclusively.
+impl DerefMut for AlignedMemory {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: it owns this many initialised bytes, and is borrowed exclusively.
         unsafe { slice::from_raw_parts_mut(self.start.as_ptr(), self.bytes) }
     }
 }
 
-impl Drop for Block {
+impl Drop for AlignedMemory {
     fn drop(&mut self) {
         if let Owner::Heap(layout) = self.owner {
             // SAFETY: `start` was allocated with this layout.
             unsafe { alloc::dealloc(self.start.as_ptr(), layout) };
         }
-    }
-}
-
-impl fmt::Debug for Block {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} bytes", self.bytes)
-    }
-}
-
-/// The elements of a workspace, starting on a cache line.
-#[derive(Debug)]
-pub(crate) struct Buffer(Block);
-
-impl Buffer {
-    /// Zeros, for something that an error calls `what`.
-    pub(crate) fn named(what: &'static str, elements: usize) -> Result<Buffer> {
-        Block::zeroed(elements.saturating_mul(size_of::<f32>()), what).map(Buffer)
-    }
-}
-
-impl Deref for Buffer {
-    type Target = [f32];
-
-    fn deref(&self) -> &[f32] {
-        // SAFETY: the block is aligned, and any bits are an f32.
-        unsafe { slice::from_raw_parts(self.0.start.as_ptr().cast(), self.0.bytes / size_of::<f32>()) }
-    }
-}
-
-impl DerefMut for Buffer {
-    fn deref_mut(&mut self) -> &mut [f32] {
-        // SAFETY: as in `deref`, and the block is borrowed exclusively.
-        unsafe { slice::from_raw_parts_mut(self.0.start.as_ptr().cast(), self.0.bytes / size_of::<f32>()) }
     }
 }
 
@@ -114,18 +90,18 @@ mod tests {
 
     #[test]
     fn buffers_are_zeroed_aligned_and_writable() {
-        for (elements, alignment) in [(0, 64), (1, 64), (1000, 64), (1 << 18, HUGE_PAGE), (800_001, HUGE_PAGE)] {
-            let mut buffer = Buffer::named("a test", elements).unwrap();
-            assert_eq!((buffer.len(), buffer.as_ptr().addr() % alignment), (elements, 0));
-            assert!(buffer.iter().all(|&element| element == 0.0));
-            buffer.fill(1.0);
+        for (bytes, alignment) in [(0, 64), (4, 64), (4000, 64), (1 << 20, HUGE_PAGE), (3_200_004, HUGE_PAGE)] {
+            let mut buffer = AlignedMemory::zeroed(bytes, "a test").unwrap();
+            assert_eq!((buffer.len(), buffer.as_ptr().addr() % alignment), (bytes, 0));
+            assert!(buffer.iter().all(|&byte| byte == 0));
+            buffer.fill(1);
         }
     }
 
     #[test]
     fn an_impossible_size_is_an_error() {
         assert!(matches!(
-            Buffer::named("packed weights", usize::MAX),
+            AlignedMemory::zeroed(usize::MAX, "packed weights"),
             Err(Error::OutOfMemory { what: "packed weights", .. })
         ));
         assert!(matches!(
