@@ -6,9 +6,10 @@ use kernelsmith::cpu::{Core, Cpu, Isa};
 use kernelsmith::tuning::Tuning;
 use kernelsmith_dump::{Dump, Listing};
 
-use crate::problems;
+use crate::{every_name, problems, tuned};
 
 const MANIFEST: &str = include_str!("../samples/manifest-1.json");
+const NAMES: &str = include_str!("../samples/manifest-1-names.json");
 const TUNING: &str = include_str!("../samples/tuning-1.json");
 
 /// Each sample with a function that reads its kind of file and writes it again.
@@ -27,6 +28,19 @@ fn the_sample_manifest_opens_whole_and_regenerates() {
     assert!(stored.len() == expected.len() && stored.iter().zip(&expected).all(|(old, new)| old == new || is_ir(old)));
     assert_eq!((manifest.triple(), manifest.cpu().core), ("aarch64-apple-ios", Core::AppleM2));
     Dump::new(&manifest, Listing::None).unwrap();
+}
+
+#[test]
+fn every_stored_name_keeps_its_meaning() {
+    let manifest: Manifest = NAMES.parse().unwrap();
+    let stored: Vec<_> = manifest.problems().map(|(_, problem, _)| problem.clone()).collect();
+    assert_eq!(stored, every_name::problems());
+}
+
+#[test]
+fn every_stored_name_is_written_as_it_was() {
+    assert!(NAMES.parse::<Manifest>().unwrap().to_string().lines().eq(NAMES.lines()));
+    assert!(tuned::SAMPLE.parse::<Tuning>().unwrap().to_string().lines().eq(tuned::SAMPLE.lines()));
 }
 
 #[test]
