@@ -109,7 +109,6 @@ fn check(directory: &str, floors: &[&str]) {
 }
 
 #[test]
-#[ignore = "descriptors still take their stored form from `stored`"]
 fn no_import_of_the_library_runs_upward() {
     check("src", LIBRARY);
 }

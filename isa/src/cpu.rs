@@ -1,20 +1,23 @@
 //! The description of a CPU that planners work from.
 
-use crate::{Abi, Core, Isa, Target};
+use serde::{Deserialize, Serialize};
+
+use crate::{Abi, Core, Isa, Target, as_text};
 
 /// A CPU to plan for, which need not be the host.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Cpu {
     /// The code that it runs.
     pub target: Target,
     /// Its microarchitecture.
+    #[serde(with = "as_text")]
     pub core: Core,
     /// Its data caches.
     pub caches: Caches,
 }
 
 /// Data cache sizes in bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Caches {
     /// One core's first level.
     pub l1: usize,

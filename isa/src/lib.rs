@@ -2,6 +2,7 @@
 //!
 //! Everything here is plain data, so code can be planned and emitted for a CPU other than the host.
 
+pub mod as_text;
 mod cpu;
 mod detect;
 pub mod encode;

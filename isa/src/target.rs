@@ -3,9 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
 use target_lexicon::{Architecture, CallingConvention, Triple};
 
-use crate::UnknownName;
+use crate::{UnknownName, as_text};
 
 /// The most f32 lanes that a vector has on any back end.
 pub const MAX_LANES: usize = 16;
@@ -31,7 +32,8 @@ pub enum Isa {
 }
 
 /// A calling convention.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Abi {
     /// The platform's standard: System V on x86-64, AAPCS64 (leaving x18 alone) on AArch64.
     Standard,
@@ -40,9 +42,10 @@ pub enum Abi {
 }
 
 /// All that decides a kernel's bytes, apart from the kernel's own descriptor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Target {
     /// The back end.
+    #[serde(with = "as_text")]
     pub isa: Isa,
     /// The calling convention.
     pub abi: Abi,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kernelsmith_codegen::Expr;
+use serde::{Deserialize, Serialize};
 
 use crate::operations::conv::Conv;
 use crate::operations::gemm::Gemm;
@@ -10,16 +11,16 @@ use crate::operations::ordinary::{Elementwise, OpPlan};
 use crate::plan::{Context, Explanation, Key, Plan, Weighted, Weights, Workspace, descriptor, packing};
 use crate::problem::{Activation, Error, Layout, Operator, PostOp, Result, Tensor};
 use crate::runtime::Threads;
-use crate::stored::{newtype, variants};
 
 /// The descriptor of a convolution or a matrix product in training. See [`Conv::training`] and [`Gemm::training`].
 ///
 /// Its post-ops are any number of additions, such as a bias or a sum, and then at most one activation.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[must_use]
 pub struct Training(Layer);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 enum Layer {
     Conv(Conv),
     Gemm(Gemm),
@@ -56,8 +57,6 @@ struct SavedActivation {
     gradient: OpPlan,
 }
 
-newtype!(Training);
-variants!(Layer { "conv" => Conv { 0: conv }, "gemm" => Gemm { 0: gemm } });
 descriptor!(Training => TrainingPlan, then generate_packer);
 impl Key for Training {}
 packing!(TrainingPlan, forward);

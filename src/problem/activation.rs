@@ -5,13 +5,15 @@ use std::hash::Hash;
 use std::mem::discriminant;
 
 use kernelsmith_codegen::Expr;
+use serde::{Deserialize, Serialize};
 
 use super::Exact;
 
 const GELU_CUBIC: f32 = 0.044715;
 
 /// A function of one number. Each gives NaN for NaN, and its limit for an infinity. `docs/operations.md` states the errors.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each formula explains its parameters")]
 pub enum Activation {

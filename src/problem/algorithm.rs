@@ -1,7 +1,10 @@
 //! The choice of arithmetic that a descriptor may make, and that every explanation reports.
 
+use serde::{Deserialize, Serialize};
+
 /// How a convolution is computed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Algorithm {
     /// Whichever the cost model expects to be faster within the accuracy budget.

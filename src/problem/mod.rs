@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kernelsmith_codegen::Expr;
 pub use kernelsmith_codegen::ir::Element;
 pub(crate) use kernelsmith_codegen::ir::Scalar;
+use serde::{Deserialize, Serialize};
 
 pub use activation::Activation;
 pub use algorithm::Algorithm;
@@ -43,7 +44,8 @@ pub(crate) fn check_expr(expr: &Expr, inputs: usize) -> Result<()> {
 }
 
 /// An `f32` in a descriptor, compared by its bits so that the descriptor can be a cache key.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "f32", into = "f32")]
 pub(crate) struct Exact(u32);
 
 impl Exact {
@@ -53,6 +55,18 @@ impl Exact {
 
     pub const fn get(self) -> f32 {
         f32::from_bits(self.0)
+    }
+}
+
+impl From<f32> for Exact {
+    fn from(value: f32) -> Exact {
+        Exact::new(value)
+    }
+}
+
+impl From<Exact> for f32 {
+    fn from(exact: Exact) -> f32 {
+        exact.get()
     }
 }
 

@@ -6,6 +6,8 @@ use kernelsmith_codegen::Expr;
 use kernelsmith_codegen::generators::contract::{Epilogue, MAX_OPERANDS};
 use kernelsmith_codegen::generators::map::Map;
 use kernelsmith_codegen::ir::Element;
+use kernelsmith_isa::as_text;
+use serde::{Deserialize, Serialize};
 
 use super::{Activation, Error, Exact, Result, Tensor, check_expr};
 
@@ -24,7 +26,8 @@ const OPERAND_NAMES: [&str; MAX_BINARY_POST_OPS] = [
 ];
 
 /// One step applied to each result before it is stored.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum PostOp {
     /// Adds `scale` times what the destination held before the call.
@@ -44,6 +47,7 @@ pub enum PostOp {
     /// Replaces the result by an expression, whose input 0 is the result.
     Expr {
         /// What to compute.
+        #[serde(with = "as_text")]
         expr: Expr,
         /// The further inputs: tensors that are passed to `run_with`, as for [`Binary`](PostOp::Binary).
         operands: Vec<Spans>,
@@ -51,11 +55,12 @@ pub enum PostOp {
 }
 
 /// A set of the destination's logical axes: bit `j` stands for axis `j`. An operand broadcasts along the others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Spans(pub u32);
 
 /// An operation on two numbers. `Min` and `Max` give NaN if either is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Operator {
     /// `a + b`

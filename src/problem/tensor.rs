@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Element, Error, Result, Scalar};
 
 /// The limit on one extent, convolution stride, dilation or padding.
@@ -12,7 +14,8 @@ const MAX_ELEMENTS: usize = if usize::BITS < 64 { 1 << 28 } else { (1u64 << 44) 
 /// How a tensor whose logical axes are batch, channels and then space lies in memory.
 ///
 /// For a filter, the logical axes are output channels, input channels of one group, and then space.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Layout {
     /// Dense, with the channels innermost: NHWC, or OHWI for a filter.
     ChannelsLast,

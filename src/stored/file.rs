@@ -5,7 +5,11 @@ use std::hash::Hasher;
 use std::io::Read;
 use std::path::Path;
 
-use super::{Stored, Value};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::json;
 use crate::problem::{Error, Result};
 use crate::runtime::heap::check_headroom;
 
@@ -15,14 +19,14 @@ const EXPANSION: usize = 16;
 /// Values nested deeper than this are written on one line.
 const SPREAD_LEVELS: usize = 3;
 
-pub(crate) struct FileFormat {
+pub(super) struct FileFormat {
     pub kind: &'static str,
     /// The version that is written, and the newest that is read.
     pub version: u64,
 }
 
 /// 64-bit FNV-1a in hexadecimal. It shows accidents, and is no defence against forgery.
-pub(crate) fn digest(bytes: &[u8]) -> String {
+pub(super) fn digest(bytes: &[u8]) -> String {
     let mut hasher = fnv::FnvHasher::default();
     hasher.write(bytes);
     format!("{:016x}", hasher.finish())
@@ -35,14 +39,15 @@ impl FileFormat {
         read.map(|_| text).map_err(|error| self.refuse(format!("cannot be read: {error}")))
     }
 
-    pub fn write(&self, contents: &impl Stored) -> String {
-        let (mut contents, name) = (contents.store(), self.name());
-        let (checksum, version) = (checksum(&mut contents), self.version);
+    pub fn write(&self, contents: &impl Serialize) -> String {
+        let mut contents = json::write(contents);
+        let checksum = checksum(&mut contents);
+        let (name, version) = (self.name(), self.version);
         let header = format!("  \"format\": \"{name}\",\n  \"version\": {version},\n  \"checksum\": \"{checksum}\",");
         format!("{{\n{header}{}\n", &spread(&contents, 0)[1..])
     }
 
-    pub fn read<T: Stored>(&self, text: &str) -> Result<T> {
+    pub fn read<T: DeserializeOwned>(&self, text: &str) -> Result<T> {
         if text.len() > MAX_BYTES {
             return Err(self.refuse(format!("is larger than {} MiB", MAX_BYTES >> 20)));
         }
@@ -59,7 +64,7 @@ impl FileFormat {
             }
             None | Some(0) => format!("has no valid version, but {version}"),
             _ if stated != checksum(&mut contents) => "was edited or damaged: its checksum does not match".into(),
-            _ => return T::restore(&contents).map_err(|cause| self.refuse(format!("cannot be understood: {cause}"))),
+            _ => return json::read(&contents).map_err(|cause| self.refuse(format!("cannot be understood: {cause}"))),
         }))
     }
 

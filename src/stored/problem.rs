@@ -1,8 +1,8 @@
 //! The descriptors that a file can hold.
 
 use kernelsmith_isa::Cpu;
+use serde::{Deserialize, Serialize};
 
-use super::variants;
 use crate::operations::attention::Attention;
 use crate::operations::conv::{Conv, WeightGradient};
 use crate::operations::gemm::{Gemm, GemmGradient};
@@ -18,13 +18,11 @@ use crate::problem::Result;
 macro_rules! problems {
     ($d:tt $($name:literal => $kind:ident),* $(,)?) => {
         /// A descriptor of any kind, as tuning files and bundles hold it. Each converts with `into`.
-        #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
         #[non_exhaustive]
         pub enum Problem {
-            $(#[doc = concat!("See [`", stringify!($kind), "`].")] $kind($kind)),*
+            $(#[doc = concat!("See [`", stringify!($kind), "`].")] #[serde(rename = $name)] $kind($kind)),*
         }
-
-        variants!(Problem { $($name => $kind { 0: descriptor }),* });
 
         $(impl From<$kind> for Problem {
             fn from(descriptor: $kind) -> Problem {
@@ -40,7 +38,7 @@ macro_rules! problems {
                 }
             };
         }
-        pub(crate) use with_descriptor;
+        pub(super) use with_descriptor;
     };
 }
 

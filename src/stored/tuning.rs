@@ -5,9 +5,10 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use kernelsmith_isa::{Core, Cpu, Isa};
+use kernelsmith_isa::{Core, Cpu, Isa, as_text};
+use serde::{Deserialize, Serialize};
 
-use super::{FileFormat, Problem, record, with_descriptor};
+use super::{FileFormat, Problem, with_descriptor};
 use crate::plan::choices::{Choices, Chooser};
 use crate::plan::{Advice, Context, Survey};
 use crate::problem::{Error, Result};
@@ -36,22 +37,22 @@ pub struct Tuning {
     advice: Arc<Advice>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Contents {
     entries: Vec<Entry>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Entry {
     problem: Problem,
+    #[serde(with = "as_text")]
     core: Core,
+    #[serde(with = "as_text")]
     isa: Isa,
+    #[serde(with = "as_text")]
     choices: Choices,
     note: String,
 }
-
-record!(Contents { entries: "entries" });
-record!(Entry { problem: "problem", core: "core", isa: "isa", choices: "choices", note: "note" });
 
 impl Tuning {
     /// Reads a tuning file.

@@ -1,7 +1,9 @@
 //! The instructions and their operands.
 
+use serde::{Deserialize, Serialize};
+
 /// A register of 64 bits, holding a signed integer or an address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Reg(pub u32);
 
 impl Reg {
@@ -17,15 +19,15 @@ impl Reg {
 }
 
 /// A vector register.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Vreg(pub u32);
 
 /// An index into [`Function::patterns`](super::Function::patterns).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Pattern(pub u32);
 
 /// A register plus a constant. Back ends accept any offset; the sum wraps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Address {
     /// The register.
     pub base: Reg,
@@ -41,7 +43,8 @@ impl Address {
 }
 
 /// How many leading lanes a load or store touches. Memory past them is neither read nor written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Count {
     /// The whole vector.
     All,
@@ -52,7 +55,8 @@ pub enum Count {
 }
 
 /// A scalar operand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Word {
     /// A register.
     Reg(Reg),
@@ -61,7 +65,8 @@ pub enum Word {
 }
 
 /// A vector operand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Source {
     /// A register.
     Reg(Vreg),
@@ -76,7 +81,8 @@ pub enum Source {
 }
 
 /// Wrapping, signed arithmetic on words.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum WordOp {
     /// `lhs + rhs`
     Add,
@@ -91,7 +97,8 @@ pub enum WordOp {
 }
 
 /// A lane-wise operation on one vector.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum UnaryOp {
     /// The correctly rounded square root.
     Sqrt,
@@ -106,7 +113,8 @@ pub enum UnaryOp {
 }
 
 /// A lane-wise operation on two vectors.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum BinaryOp {
     /// `lhs + rhs`
     Add,
@@ -133,20 +141,25 @@ pub enum BinaryOp {
 }
 
 /// A comparison of floats. With a NaN, only `NotEqual` holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Compare {
     /// `<`
+    #[serde(rename = "lt")]
     Less,
     /// `<=`
+    #[serde(rename = "le")]
     LessOrEqual,
     /// `==`
+    #[serde(rename = "eq")]
     Equal,
     /// `!=`
+    #[serde(rename = "ne")]
     NotEqual,
 }
 
 /// The cache that a prefetch fills.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum CacheLevel {
     /// The first level, for data that is needed within a few hundred cycles.
     L1,
@@ -155,7 +168,7 @@ pub enum CacheLevel {
 }
 
 /// The signed test `less < greater`. At least one side is a register.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Condition {
     /// The left side.
     pub less: Word,
@@ -164,7 +177,8 @@ pub struct Condition {
 }
 
 /// One instruction. It reads all its operands before it writes, so a destination may also be an operand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[allow(missing_docs, reason = "each variant explains its operands")]
 pub enum Inst {
     /// `dst = src`

@@ -3,6 +3,8 @@
 //! A kernel is a C function that takes one pointer, to an array of 64-bit words, and returns nothing.
 //! A register whose first mention is inside a loop carries no value from one iteration to the next.
 
+use serde::{Deserialize, Serialize};
+
 mod arrange;
 mod builder;
 mod check;
@@ -18,7 +20,7 @@ pub use inst::*;
 pub const MAX_FRAME_BYTES: usize = 3584;
 
 /// One kernel in the IR.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Function {
     /// What each lane holds.
     pub element: Element,
@@ -31,7 +33,9 @@ pub struct Function {
     /// Bytes in use from [`Reg::FRAME`].
     pub frame_bytes: usize,
     /// Scalar registers are numbered below this.
+    #[serde(rename = "scalars")]
     pub scalar_count: u32,
     /// Vector registers are numbered below this.
+    #[serde(rename = "vectors")]
     pub vector_count: u32,
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use kernelsmith_codegen::Expr;
 use kernelsmith_codegen::generators::map::Map;
+use serde::{Deserialize, Serialize};
 
 use super::choose::{BlockChoice, MAX_BLOCK_QUERIES};
 use super::{FEATURE, HEAD, POSITION};
@@ -11,7 +12,8 @@ use crate::plan::{Address, Call, KernelId, KernelList, Piece, RawAddress, Scratc
 use crate::problem::{Element, Exact, Scalar, Tensor};
 
 /// The corner of the scores in which a causal mask's diagonal starts. With as many keys as queries, both are alike.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Corner {
     /// The first query sees the first key alone.
     TopLeft,
@@ -20,7 +22,8 @@ pub enum Corner {
 }
 
 /// What a mask's elements mean.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum MaskKind {
     /// They are added to the scaled scores. Minus infinity hides a key.
     Additive,
@@ -48,7 +51,7 @@ pub enum Mask<'a> {
 }
 
 /// A mask that replaces scores, as a graph's select does. A float in it is true unless it is zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Select {
     /// The truth value that replaces a score.
     pub hides_on: bool,

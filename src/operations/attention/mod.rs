@@ -11,12 +11,13 @@ mod tiled;
 #[cfg(feature = "ndarray")]
 mod views;
 
+use serde::{Deserialize, Serialize};
+
 pub(crate) use self::mask::Select;
 pub use self::mask::{Corner, Mask, MaskKind};
 pub use self::plan::{AttentionInputs, AttentionPlan};
 use crate::plan::Key;
 use crate::problem::{Element, Error, Exact, Layout, Result, Tensor};
-use crate::stored::{record, variants};
 
 /// The logical axes of every tensor. A mask's last two are the queries and the keys.
 const HEAD: usize = 1;
@@ -37,7 +38,7 @@ const MAX_HEAD_SIZE: usize = 1 << 14;
 /// assert_eq!(causal.run(&[0.0, 0.0], &[5.0, 7.0], &[1.0, 3.0], None)?, [1.0, 2.0]);
 /// # Ok::<(), kernelsmith::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[must_use]
 pub struct Attention {
     batch: usize,
@@ -50,27 +51,11 @@ pub struct Attention {
     scale: Exact,
     causal: Option<Corner>,
     mask: Option<(MaskKind, [usize; 4])>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     select: Option<Select>,
     /// Those of Q, K, V, the output and the mask. `ChannelsFirst` is row-major.
     layouts: [Layout; 5],
 }
-
-record!(Attention {
-    batch: "batch",
-    heads: "heads",
-    key_heads: "key_heads",
-    queries: "queries",
-    keys: "keys",
-    head_size: "head_size",
-    value_size: "value_size",
-    scale: "scale",
-    causal: "causal",
-    mask: "mask",
-    layouts: "layouts"
-} optional { select: "select" });
-record!(Select { hides_on: "hides_on", fill: "fill" });
-variants!(Corner { "top_left" => TopLeft {}, "bottom_right" => BottomRight {} });
-variants!(MaskKind { "additive" => Additive {}, "boolean" => Boolean {} });
 
 /// A checked problem: what a call is checked against, and what the planner works from.
 #[derive(Clone, Debug)]

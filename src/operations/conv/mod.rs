@@ -12,11 +12,12 @@ mod transposed;
 mod views;
 mod winograd;
 
+use serde::{Deserialize, Serialize};
+
 pub use self::gradient::{WeightGradient, WeightGradientPlan};
 pub use self::plan::ConvPlan;
 use crate::plan::Key;
 use crate::problem::{Activation, Algorithm, Exact, Layout, Operator, PostOp, Result, Spans};
-use crate::stored::record;
 
 /// The descriptor of a convolution (a cross-correlation, as in every framework).
 ///
@@ -30,7 +31,7 @@ use crate::stored::record;
 /// assert_eq!(conv.run(&[1.0, 2.0, 4.0, 8.0], &[-1.0, 1.0], &[&[-1.5]])?, [0.0, 0.5, 2.5]);
 /// # Ok::<(), kernelsmith::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[must_use]
 pub struct Conv {
     batch: usize,
@@ -43,6 +44,7 @@ pub struct Conv {
     dilations: Vec<usize>,
     padding: Vec<(isize, isize)>,
     output_padding: Vec<usize>,
+    #[serde(rename = "transposed")]
     is_transposed: bool,
     source: Layout,
     filter: Layout,
@@ -50,28 +52,9 @@ pub struct Conv {
     post_ops: Vec<PostOp>,
     algorithm: Algorithm,
     accuracy: Exact,
+    #[serde(rename = "cold", default, skip_serializing_if = "std::ops::Not::not")]
     is_cold: bool,
 }
-
-record!(Conv {
-    batch: "batch",
-    in_channels: "in_channels",
-    out_channels: "out_channels",
-    groups: "groups",
-    image: "image",
-    kernel: "kernel",
-    strides: "strides",
-    dilations: "dilations",
-    padding: "padding",
-    output_padding: "output_padding",
-    is_transposed: "transposed",
-    source: "source",
-    filter: "filter",
-    destination: "destination",
-    post_ops: "post_ops",
-    algorithm: "algorithm",
-    accuracy: "accuracy"
-} optional { is_cold: "cold" });
 
 impl Conv {
     /// The default budget for the relative L2 error.

@@ -1,21 +1,21 @@
 //! The gradients of a matrix product, which are matrix products again.
 
+use serde::{Deserialize, Serialize};
+
 use super::shape::{COLUMNS, RANK, ROWS, padded};
 use super::{Gemm, GemmPlan};
 use crate::plan::{Context, Explanation, Key, descriptor, for_each_index};
 use crate::problem::{Element, Result, Tensor, merge_axes};
 use crate::runtime::Threads;
-use crate::stored::record;
 
 /// The descriptor of the gradients of `alpha A B + bias`. See [`Gemm::gradients`].
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[must_use]
 pub struct GemmGradient {
     gemm: Gemm,
+    #[serde(rename = "accumulate")]
     accumulates: bool,
 }
-
-record!(GemmGradient { gemm: "gemm", accumulates: "accumulate" });
 
 /// A product's gradients with their kernels. It is immutable, cheap to clone, and may run on many threads at once.
 ///

@@ -12,6 +12,8 @@ mod streams;
 #[cfg(feature = "ndarray")]
 mod views;
 
+use serde::{Deserialize, Serialize};
+
 pub use self::gradient::{GemmGradient, GemmGradientPlan};
 pub use self::plan::GemmPlan;
 use self::shape::Shape;
@@ -19,7 +21,6 @@ use crate::plan::{Key, MAX_BATCH_AXES, Weighted};
 use crate::problem::{
     Activation, Element, Error, Exact, Layout, Operator, PostOp, PostOps, Result, Spans, Tensor, check_rank,
 };
-use crate::stored::{record, variants};
 
 /// The descriptor of a matrix product. The logical axes of each tensor are the batch's, the rows and the columns.
 ///
@@ -32,7 +33,7 @@ use crate::stored::{record, variants};
 /// assert_eq!(transposed_b.run(&[1.0, 10.0], &[1.0, 2.0, 3.0, 4.0], &[])?, [21.0, 43.0]);
 /// # Ok::<(), kernelsmith::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[must_use]
 pub struct Gemm {
     m: usize,
@@ -44,28 +45,18 @@ pub struct Gemm {
     alpha: Exact,
     beta: Exact,
     post_ops: Vec<Step>,
+    #[serde(rename = "packed")]
     pub(crate) is_packed: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 enum Step {
     /// Spans the last axis, whose number depends on the batch.
     Bias,
+    #[serde(rename = "op")]
     Given(PostOp),
 }
-
-record!(Gemm {
-    m: "m",
-    n: "n",
-    k: "k",
-    batches: "batches",
-    layouts: "layouts",
-    alpha: "alpha",
-    beta: "beta",
-    post_ops: "post_ops",
-    is_packed: "packed"
-});
-variants!(Step { "bias" => Bias {}, "op" => Given { 0: op } });
 
 impl Gemm {
     /// The product of an `m` by `k` and a `k` by `n` matrix, all row-major. Any extent may be zero.

@@ -5,26 +5,23 @@ use std::fmt;
 use kernelsmith_codegen::generators::Generator;
 use kernelsmith_codegen::ir::Function;
 use kernelsmith_isa::{Capabilities, Isa};
+use serde::{Deserialize, Serialize};
 
 use super::{Custom, OpPlan, Rows};
 use crate::plan::{Context, Descriptor, Key, Table};
 use crate::problem::Result;
-use crate::stored::record;
 
 /// A [`Custom`] problem with the IR that its generator writes for one back end. It is what a bundle holds.
 ///
 /// It cannot be run, since a file vouches for nothing. Once the bundle is registered, a [`Custom`] whose generator
 /// writes the same IR gets the bundle's plan.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CustomCode {
     name: String,
     each_row: Rows,
     rows: usize,
     function: Function,
 }
-
-record!(CustomCode { name: "name", each_row: "each_row", rows: "rows", function: "function" });
-record!(Rows { inputs: "inputs", output: "output", cycles: "cycles" });
 
 /// A generator that has already run.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -10,6 +10,7 @@ use kernelsmith_codegen::Expr;
 use kernelsmith_codegen::generators::Generator;
 use kernelsmith_codegen::ir::Function;
 use kernelsmith_isa::Capabilities;
+use serde::{Deserialize, Serialize};
 
 use super::elementwise::input_names;
 use super::job::{Home, Job, Operand, Work};
@@ -43,7 +44,7 @@ enum Registered {
 }
 
 /// What a generated kernel does with one row of each of its tensors.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Rows {
     /// The elements in a row of each input, of which there are at most eight.
     pub inputs: Vec<usize>,

@@ -1,13 +1,14 @@
 //! Element-wise expressions of broadcasting inputs.
 
 use kernelsmith_codegen::Expr;
+use kernelsmith_isa::as_text;
+use serde::{Deserialize, Serialize};
 
 use super::job::{Home, Job, Operand, Work};
 use super::plan::{Lowered, operation};
 use super::tensor;
 use crate::plan::Key;
 use crate::problem::{Activation, Error, Layout, Operator, Result, check_expr};
-use crate::stored::record;
 
 /// What errors call the inputs, of which there are at most this many.
 const INPUTS: [&str; 8] = ["input 0", "input 1", "input 2", "input 3", "input 4", "input 5", "input 6", "input 7"];
@@ -25,9 +26,10 @@ const INPUTS: [&str; 8] = ["input 0", "input 1", "input 2", "input 3", "input 4"
 /// assert_eq!(distance.run(&[&[1.0, 10.0], &[2.0, 4.0]])?, [1.0, 3.0, 8.0, 6.0]);
 /// # Ok::<(), kernelsmith::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[must_use]
 pub struct Elementwise {
+    #[serde(with = "as_text")]
     expr: Expr,
     shapes: Vec<Vec<usize>>,
     /// Each with its input's number. The last for an input counts.
@@ -35,7 +37,6 @@ pub struct Elementwise {
     output: Layout,
 }
 
-record!(Elementwise { expr: "expr", shapes: "shapes", layouts: "layouts", output: "output" });
 operation!(Elementwise => f32);
 impl Key for Elementwise {}
 

@@ -20,6 +20,8 @@ mod reduce;
 mod schedule;
 mod split;
 
+use serde::{Deserialize, Serialize};
+
 pub use self::code::CustomCode;
 pub use self::custom::{Custom, Registry, Rows};
 pub use self::elementwise::Elementwise;
@@ -30,7 +32,6 @@ pub use self::plan::OpPlan;
 pub use self::pool::{Pool, PoolTraining, PoolTrainingPlan};
 pub use self::reduce::{ArgReduce, Reduce, Reduction};
 use crate::problem::{Element, Error, Layout, Result, Tensor};
-use crate::stored::record;
 
 pub(crate) const MAX_RANK: usize = 8;
 
@@ -41,13 +42,11 @@ pub(crate) trait Operation {
 }
 
 /// The layouts of an operation's one input and its output.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Layouts {
     input: Layout,
     output: Layout,
 }
-
-record!(Layouts { input: "input", output: "output" });
 
 impl Layouts {
     const ROW_MAJOR: Layouts = Layouts { input: Layout::ChannelsFirst, output: Layout::ChannelsFirst };

@@ -2,6 +2,7 @@
 
 use kernelsmith_codegen::Expr;
 use kernelsmith_codegen::generators::reduce::{Fold, Step};
+use serde::{Deserialize, Serialize};
 
 use super::chunks::{Chunks, Statistic};
 use super::job::{Home, Job, Operand, Work};
@@ -10,7 +11,6 @@ use super::plan::{Lowered, operation};
 use super::{Layouts, axis_set, layouts, only, tensor};
 use crate::plan::Key;
 use crate::problem::{Exact, Layout, Result};
-use crate::stored::record;
 
 /// The operands are the input, the output, and then the parameters.
 const OUTPUT: usize = 1;
@@ -23,10 +23,11 @@ const OUTPUT: usize = 1;
 /// assert_eq!(kernelsmith::Softmax::new(&[3], 0).run(&[&[5.0, f32::NEG_INFINITY, 5.0]])?, [0.5, 0.0, 0.5]);
 /// # Ok::<(), kernelsmith::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[must_use]
 pub struct Softmax {
     rows: Rows,
+    #[serde(rename = "log")]
     is_log: bool,
 }
 
@@ -40,26 +41,25 @@ pub struct Softmax {
 /// assert_eq!(norm.run(&[&[3.0, 7.0], &[10.0, 20.0]])?, [9.0, 21.0]);
 /// # Ok::<(), kernelsmith::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[must_use]
 pub struct LayerNorm {
     rows: Rows,
     epsilon: Exact,
+    #[serde(rename = "scale")]
     has_scale: bool,
+    #[serde(rename = "shift")]
     has_shift: bool,
 }
 
 /// A tensor, and the axes that a row of it spans.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Rows {
     shape: Vec<usize>,
     axes: Vec<usize>,
     layouts: Layouts,
 }
 
-record!(Softmax { rows: "rows", is_log: "log" });
-record!(LayerNorm { rows: "rows", epsilon: "epsilon", has_scale: "scale", has_shift: "shift" });
-record!(Rows { shape: "shape", axes: "axes", layouts: "layouts" });
 operation!(Softmax => f32);
 impl Key for Softmax {}
 operation!(LayerNorm => f32);

@@ -4,19 +4,20 @@ use std::hash::{Hash, Hasher};
 use std::mem::discriminant;
 
 use kernelsmith_codegen::Expr;
+use serde::{Deserialize, Serialize};
 
 use super::job::{Home, Job, Operand, Work};
 use super::plan::{Lowered, operation};
 use super::{Layouts, layouts};
 use crate::plan::Key;
 use crate::problem::{Error, Exact, Result, check_rank, merge_axes};
-use crate::stored::{record, variants};
 
 /// Where the border is made from the input, each padded axis triples its pieces.
 const MAX_COPIED_AXES: usize = 4;
 
 /// What the border of a [`Pad`] holds.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum PadMode {
     /// This number.
@@ -38,7 +39,7 @@ pub enum PadMode {
 /// assert_eq!(pad.run(&[&[1.0, 2.0, 3.0]])?, [3.0, 2.0, 1.0, 2.0, 3.0, 2.0]);
 /// # Ok::<(), kernelsmith::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[must_use]
 pub struct Pad {
     shape: Vec<usize>,
@@ -47,8 +48,6 @@ pub struct Pad {
     layouts: Layouts,
 }
 
-record!(Pad { shape: "shape", padding: "padding", mode: "mode", layouts: "layouts" });
-variants!(PadMode { "constant" => Constant { 0: value }, "reflect" => Reflect {}, "replicate" => Replicate {} });
 operation!(Pad => f32);
 impl Key for Pad {}
 layouts!(Pad, layouts);

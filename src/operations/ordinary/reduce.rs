@@ -3,6 +3,7 @@
 use kernelsmith_codegen::Expr;
 use kernelsmith_codegen::generators::reduce::{FIRST_POSITION, Fold, MAX_POSITIONS, Step};
 use kernelsmith_codegen::ir::BinaryOp;
+use serde::{Deserialize, Serialize};
 
 use super::chunks::{Chunks, Statistic};
 use super::job::{Folds, Home, Job, Operand};
@@ -10,10 +11,10 @@ use super::plan::{Lowered, operation};
 use super::{Layouts, average, axis_set, layouts, only};
 use crate::plan::Key;
 use crate::problem::{Element, Error, Layout, Result, Tensor};
-use crate::stored::{newtype, record, variants};
 
 /// What a [`Reduce`] computes. Each gives NaN if any element is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Reduction {
     /// The sum, which is 0 for no elements.
@@ -37,7 +38,7 @@ pub enum Reduction {
 /// assert_eq!(column_means.run(&[&[1.0, 2.0, 3.0, 6.0]])?, [2.0, 4.0]);
 /// # Ok::<(), kernelsmith::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[must_use]
 pub struct Reduce {
     reduction: Reduction,
@@ -54,13 +55,10 @@ pub struct Reduce {
 /// assert_eq!(kernelsmith::ArgReduce::max(&[4], &[0]).run(&[&[1.0, 7.0, 7.0, 2.0]])?, [1]);
 /// # Ok::<(), kernelsmith::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[must_use]
 pub struct ArgReduce(Reduce);
 
-record!(Reduce { reduction: "reduction", shape: "shape", axes: "axes", layouts: "layouts" });
-variants!(Reduction { "sum" => Sum {}, "mean" => Mean {}, "max" => Max {}, "min" => Min {} });
-newtype!(ArgReduce);
 operation!(Reduce => f32);
 impl Key for Reduce {}
 operation!(ArgReduce => u32);

@@ -8,7 +8,7 @@ use kernelsmith_codegen::ir::Function;
 use kernelsmith_codegen::{Compiled, compile};
 use kernelsmith_isa::Target;
 
-use super::manifest::{Entry, Placement};
+use super::manifest::{Contents, Entry, Placement};
 use super::{Header, MAGIC, Manifest};
 use crate::plan::choices::Chooser;
 use crate::plan::{Recipe, Survey};
@@ -57,9 +57,9 @@ impl Manifest {
     /// equal bytes. Where this release no longer offers a stored choice, its planner chooses again.
     #[doc(hidden)]
     pub fn generate(&self) -> Result<BundleImage> {
-        let manifest = Manifest { entries: Vec::new(), kernels: Vec::new(), ..self.clone() };
+        let manifest = Manifest(Contents { entries: Vec::new(), kernels: Vec::new(), ..self.0.clone() });
         let mut image = BundleImage { manifest, code: Vec::new(), kernels: Vec::new(), problems: Vec::new() };
-        for (index, entry) in self.entries.iter().enumerate() {
+        for (index, entry) in self.0.entries.iter().enumerate() {
             image.add(entry).map_err(|cause| Error::Descriptor { index, cause: Box::new(cause) })?;
         }
         Ok(image)
@@ -79,7 +79,7 @@ impl BundleImage {
     }
 
     fn add(&mut self, entry: &Entry) -> Result<()> {
-        let (cpu, (sender, functions)) = (self.manifest.cpu, mpsc::channel());
+        let (cpu, (sender, functions)) = (self.manifest.0.cpu, mpsc::channel());
         let collect = move |recipe: &dyn Recipe| {
             _ = sender.send((recipe.to_string(), recipe.function(cpu.target)));
             Ok(Kernel::absent())
@@ -93,13 +93,13 @@ impl BundleImage {
             _ => None,
         };
         self.problems.push(BundleProblem { kernels, only_call });
-        self.manifest.entries.push(Entry { choices: findings.chooser.finish()?.choices, ..entry.clone() });
+        self.manifest.0.entries.push(Entry { choices: findings.chooser.finish()?.choices, ..entry.clone() });
         Ok(())
     }
 
     /// The position of this kernel, which is appended unless it is there.
     fn place(&mut self, name: &str, function: Function) -> Result<usize> {
-        let code = machine_code(function.clone(), self.manifest.cpu.target)?;
+        let code = machine_code(function.clone(), self.manifest.cpu().target)?;
         if let Some(known) = self.kernels.iter().position(|kernel| self.code[kernel.bytes.clone()] == code) {
             return Ok(known);
         }
@@ -107,10 +107,10 @@ impl BundleImage {
         let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
         // With the digest in the symbol, a caller that was compiled with another dump's header fails to link.
         let digest = digest(&code);
-        let symbol = format!("{}_k{index}_{name}_{digest}", self.manifest.name);
+        let symbol = format!("{}_k{index}_{name}_{digest}", self.manifest.name());
         self.code.resize(offset, 0);
         self.code.extend(&code);
-        self.manifest.kernels.push(Placement { symbol: symbol.clone(), offset, digest });
+        self.manifest.0.kernels.push(Placement { symbol: symbol.clone(), offset, digest });
         self.kernels.push(BundleKernel { symbol, bytes: offset..self.code.len(), function });
         Ok(index)
     }

@@ -46,15 +46,15 @@ pub unsafe fn register_bundle(bundle: *const c_void) -> Result<()> {
     };
     let manifest: Manifest = String::from_utf8_lossy(text).parse()?;
     let plans = link(&manifest, code.expose_provenance());
-    let plans = plans.map_err(|reason| Error::Bundle { name: manifest.name.clone(), reason })?;
+    let plans = plans.map_err(|reason| Error::Bundle { name: manifest.name().to_owned(), reason })?;
 
-    register_plans(bundle.addr(), manifest.cpu, plans);
+    register_plans(bundle.addr(), manifest.0.cpu, plans);
     Ok(())
 }
 
 /// Plans every problem on the kernels at `code`, or says why that cannot be done.
 fn link(manifest: &Manifest, code: usize) -> Result<PlanTable, String> {
-    let target = manifest.cpu.target;
+    let target = manifest.cpu().target;
     let host = Cpu::host_up_to(target.isa).map_err(|cause| format!("{MAX_ISA_VARIABLE}: {cause}"))?.target;
     if host.isa != target.isa {
         let cause = if Isa::available().contains(&target.isa) { MAX_ISA_VARIABLE } else { "this CPU" };
@@ -64,8 +64,9 @@ fn link(manifest: &Manifest, code: usize) -> Result<PlanTable, String> {
         return Err(format!("it has the {:?} calling convention, but this program has {:?}", target.abi, host.abi));
     }
 
-    let offsets: HashMap<_, _> = manifest.kernels.iter().map(|kernel| (kernel.digest.clone(), kernel.offset)).collect();
-    let name = manifest.name.clone();
+    let offsets: HashMap<_, _> =
+        manifest.0.kernels.iter().map(|kernel| (kernel.digest.clone(), kernel.offset)).collect();
+    let name = manifest.name().to_owned();
     let linker: Linker = Arc::new(move |recipe| {
         let offset = offsets.get(&digest(&machine_code(recipe.function(target), target)?));
         let offset = offset.ok_or_else(|| {
@@ -76,9 +77,9 @@ fn link(manifest: &Manifest, code: usize) -> Result<PlanTable, String> {
         Ok(unsafe { Kernel::linked(code + offset) })
     });
     let mut findings = Findings::default();
-    for entry in &manifest.entries {
+    for entry in &manifest.0.entries {
         findings.chooser = Chooser::advised(&entry.choices);
-        findings = entry.problem.survey(Survey::new(manifest.cpu, linker.clone()), findings).map_err(|cause| {
+        findings = entry.problem.survey(Survey::new(manifest.0.cpu, linker.clone()), findings).map_err(|cause| {
             let cause = if let Error::Bundle { reason, .. } = cause { reason } else { cause.to_string() };
             format!("for problem {:?}, {cause}; `kernelsmith dump --manifest` regenerates the bundle", entry.name)
         })?;

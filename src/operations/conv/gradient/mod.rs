@@ -10,6 +10,7 @@ mod writer;
 use std::sync::Arc;
 
 use kernelsmith_isa::Cpu;
+use serde::{Deserialize, Serialize};
 
 use self::blocks::Blocks;
 use super::Conv;
@@ -22,18 +23,17 @@ use crate::plan::{
 };
 use crate::problem::{Algorithm, Element, Error, Result, Sink, Tensor};
 use crate::runtime::Threads;
-use crate::stored::record;
 
 /// The descriptor of the gradient for a convolution's weights. See [`Conv::weight_gradient`].
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[must_use]
 pub struct WeightGradient {
     conv: Conv,
+    #[serde(rename = "bias")]
     has_bias: bool,
+    #[serde(rename = "accumulate")]
     accumulates: bool,
 }
-
-record!(WeightGradient { conv: "conv", has_bias: "bias", accumulates: "accumulate" });
 
 /// A weight gradient with its kernels. It is immutable, cheap to clone, and may run on many threads at once.
 #[derive(Clone, Debug)]

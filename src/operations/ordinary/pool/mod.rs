@@ -5,6 +5,7 @@ mod windows;
 
 use kernelsmith_codegen::Expr;
 use kernelsmith_codegen::generators::reduce::{Fold, Step};
+use serde::{Deserialize, Serialize};
 
 pub use self::training::{PoolTraining, PoolTrainingPlan};
 use self::windows::{Role, Windows};
@@ -13,7 +14,6 @@ use super::plan::{Lowered, operation};
 use super::{Layouts, average, layouts};
 use crate::plan::Key;
 use crate::problem::{Layout, Result};
-use crate::stored::record;
 
 /// The descriptor of max or average pooling. The logical axes are batch, channels and then one to three of space.
 ///
@@ -25,9 +25,10 @@ use crate::stored::record;
 /// assert_eq!(pool.run(&[&[1.0, 4.0, 3.0, 2.0, -5.0]])?, [4.0, 3.0, -5.0]);
 /// # Ok::<(), kernelsmith::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[must_use]
 pub struct Pool {
+    #[serde(rename = "max")]
     is_max: bool,
     batch: usize,
     channels: usize,
@@ -41,19 +42,6 @@ pub struct Pool {
     layouts: Layouts,
 }
 
-record!(Pool {
-    is_max: "max",
-    batch: "batch",
-    channels: "channels",
-    image: "image",
-    kernel: "kernel",
-    strides: "strides",
-    dilations: "dilations",
-    padding: "padding",
-    rounds_up: "rounds_up",
-    counts_padding: "counts_padding",
-    layouts: "layouts"
-});
 operation!(Pool => f32);
 impl Key for Pool {}
 layouts!(Pool, layouts);

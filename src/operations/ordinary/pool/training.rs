@@ -2,6 +2,7 @@
 
 use kernelsmith_codegen::Expr;
 use kernelsmith_codegen::generators::reduce::{Fold, Step};
+use serde::{Deserialize, Serialize};
 
 use super::Pool;
 use super::windows::{Role, Windows};
@@ -12,7 +13,6 @@ use crate::operations::ordinary::reduce::check_positions;
 use crate::plan::{Context, Explanation, Key, Workspace, descriptor};
 use crate::problem::{Result, Tensor};
 use crate::runtime::Threads;
-use crate::stored::newtype;
 
 /// The descriptor of pooling with its gradient. [`Pool::training`] makes one.
 ///
@@ -26,7 +26,7 @@ use crate::stored::newtype;
 /// assert_eq!((pooled, gradient), ([4.0, 3.0], [0.0, 10.0, 20.0, 0.0]));
 /// # Ok::<(), kernelsmith::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[must_use]
 pub struct PoolTraining(Pool);
 
@@ -44,7 +44,6 @@ enum Pass {
     Backward,
 }
 
-newtype!(PoolTraining);
 descriptor!(PoolTraining => PoolTrainingPlan);
 impl Key for PoolTraining {}
 
