@@ -2,7 +2,7 @@
 
 use kernelsmith_isa::Isa;
 
-use crate::ir::MAX_FRAME_BYTES;
+use crate::ir::{Element, MAX_FRAME_BYTES};
 
 /// The cause of a refusal to compile.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,6 +20,10 @@ pub enum Error {
     /// The target has no vectors of the function's width.
     #[error("{isa:?} has no vectors of {lanes} lanes")]
     Width { isa: Isa, lanes: usize },
+
+    /// The function uses a type that the back ends do not have.
+    #[error("a kernel cannot {action} {element}")]
+    Element { action: &'static str, element: Element },
 
     /// The function breaks a rule of the IR.
     #[error("the kernel is malformed: {reason}")]

@@ -64,7 +64,10 @@ pub(super) fn lower(function: &Function, abi: Abi) -> Result<Vec<u8>, Error> {
     let frame = b.create_sized_stack_slot(frame);
 
     let mut lowering = Lowering { b, function, scalars, vectors, frame, open: Vec::new(), fused: isa.has_native_fma() };
-    function.body.iter().for_each(|&inst| lowering.inst(inst));
+    for &inst in &function.body {
+        let Conversion::Identity = inst.conversion()?;
+        lowering.inst(inst);
+    }
     lowering.b.ins().return_(&[]);
     lowering.b.seal_all_blocks();
     lowering.b.finalize(isa.frontend_config());
@@ -205,7 +208,7 @@ impl Lowering<'_> {
     /// Writes `access` for each lane that `count` covers, with the lane's address.
     fn for_each_lane(&mut self, start: Address, count: Count, access: impl Fn(&mut Self, u8, Address)) {
         for lane in 0..if let Count::Fixed(lanes) = count { lanes } else { LANES } {
-            let at = start.plus(i64::from(lane) * i64::from(F32.bytes()));
+            let at = start.skip(lane.into());
             if let (Count::Dynamic(count), 1..) = (count, lane) {
                 self.open_block(Condition { less: Word::Imm(lane.into()), greater: count.into() }, false);
                 access(self, lane, at);

@@ -30,6 +30,7 @@ pub fn compile(function: Function, target: Target) -> Result<Compiled, Error> {
     if !lanes.is_power_of_two() || !(capabilities.min_lanes..=capabilities.lanes).contains(&lanes) {
         return Err(Error::Width { isa, lanes });
     }
+    function.check_arithmetic()?;
     match isa {
         Isa::Neon => aarch64::compile::<aarch64::Neon>(function).map(Compiled::MachineCode),
         Isa::Sve { bits: 128 | 256 | 512 } => aarch64::compile::<aarch64::Sve>(function).map(Compiled::MachineCode),

@@ -1,7 +1,7 @@
 //! Prepares a function for the interpreter.
 
 use crate::Error;
-use crate::ir::{Function, Inst};
+use crate::ir::{Conversion, Function, Inst};
 use crate::regalloc::{Needs, RegisterFile, allocate};
 
 /// A function that fits the interpreter's fixed state: [`REGISTERS`](Self::REGISTERS) of each class, with the
@@ -24,6 +24,8 @@ impl Program {
         let mut partners = vec![0; function.body.len()];
         let mut open = Vec::new();
         for (index, inst) in function.body.iter().enumerate() {
+            // The interpreter copies the bits of every element.
+            let Conversion::Identity = inst.conversion()?;
             match inst {
                 Inst::While { .. } | Inst::If { .. } => open.push(index),
                 Inst::End => {

@@ -4,9 +4,9 @@ use std::fmt;
 
 use kernelsmith_isa::Capabilities;
 
-use super::Generator;
 use super::lanes::sum_lanes;
-use crate::ir::{BinaryOp, Builder, Element, Function, Reg, Vreg};
+use super::{ENTRY_BYTES, Generator, builder, look_up};
+use crate::ir::{Address, BinaryOp, Builder, Element, Function, Reg, Vreg};
 
 /// The index of each argument word.
 pub mod argument {
@@ -19,8 +19,6 @@ pub mod argument {
     /// How many words there are.
     pub const COUNT: usize = 3;
 }
-
-const ENTRY_BYTES: i64 = size_of::<u64>() as i64;
 
 /// The descriptor of such a kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -37,21 +35,19 @@ pub struct Energy {
 
 impl Energy {
     /// Stores the energies of `slots` slots, at most a vector of them, whose entries start at `table`.
-    fn one_vector(&self, b: &mut Builder, base: Reg, [table, to]: [Reg; 2], slots: usize) {
+    fn one_vector(&self, b: &mut Builder, image: Address, table: Reg, to: Address, slots: usize) {
         let squares = |slot: usize| {
-            let pixel = b.load_word(table.at(ENTRY_BYTES * slot as i64));
-            b.advance(pixel, base);
+            let pixel = look_up(b, image, table.at(ENTRY_BYTES * slot as i64));
             self.squares(b, pixel)
         };
         let squares: Vec<Vreg> = (0..slots).map(squares).collect();
         let energies = sum_lanes(b, &squares);
-        b.store(energies, to.at(0), b.count(slots));
+        b.store(energies, to, b.count(slots));
     }
 
     /// A vector whose lanes add up to the energy of the slot at `pixel`.
-    fn squares(&self, b: &mut Builder, pixel: Reg) -> Vreg {
-        let load =
-            |b: &mut Builder, channel: usize| b.load(pixel.at(b.bytes(channel)), b.count(self.channels - channel));
+    fn squares(&self, b: &mut Builder, pixel: Address) -> Vreg {
+        let load = |b: &mut Builder, channel: usize| b.load(pixel.skip(channel), b.count(self.channels - channel));
         let first = load(b, 0);
         let sum = b.binary(BinaryOp::Mul, first, first);
         for channel in (self.lanes..self.channels).step_by(self.lanes) {
@@ -64,15 +60,17 @@ impl Energy {
 
 impl Generator for Energy {
     fn generate(&self, capabilities: Capabilities) -> Function {
-        let mut b = Builder::new(capabilities, self.element, self.lanes);
-        let [base, table, to] = [argument::FROM, argument::TABLE, argument::TO].map(|index| b.argument(index));
+        let mut b = builder(capabilities, self.lanes);
+        let image = b.tensor(argument::FROM, self.element);
+        let table = b.argument(argument::TABLE);
+        let to = b.tensor(argument::TO, self.element);
         b.repeat((self.slots / self.lanes) as i64, |b| {
-            self.one_vector(b, base, [table, to], self.lanes);
+            self.one_vector(b, image, table, to, self.lanes);
             b.advance(table, ENTRY_BYTES * self.lanes as i64);
-            b.advance(to, b.bytes(self.lanes));
+            b.step(to, self.lanes);
         });
         if let rest @ 1.. = self.slots % self.lanes {
-            self.one_vector(&mut b, base, [table, to], rest);
+            self.one_vector(&mut b, image, table, to, rest);
         }
         b.finish()
     }

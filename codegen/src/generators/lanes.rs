@@ -21,7 +21,9 @@ fn windows(b: &Builder, stride: usize, elements: usize) -> Vec<Window> {
             |lane: usize| Window { start: lane.wrapping_mul(stride), count: Count::Fixed(1), lanes: lane..lane + 1 };
         return (0..elements).map(single).collect();
     }
-    let (reach, mut windows, mut lane) = ((elements - 1) * stride + 1, Vec::new(), 0);
+    let reach = (elements - 1) * stride + 1;
+    let mut windows = Vec::new();
+    let mut lane = 0;
     while lane < elements {
         // The last one steps back, since a whole vector is cheaper than a part.
         let start = (lane * stride).min(reach.saturating_sub(width));
@@ -89,7 +91,7 @@ pub fn blend(b: &mut Builder, is_chosen: impl Fn(usize) -> bool, then: Vreg, oth
 pub fn gather(b: &mut Builder, at: Address, stride: usize, span: Span) -> Source {
     let (2.., Span::Fixed(elements @ 2..)) = (stride, span) else { return super::read(b, at, stride, span.count(b)) };
     let (width, windows) = (b.lanes(), windows(b, stride, elements));
-    let load = |b: &mut Builder, window: &Window| match (at.plus(b.bytes(window.start)), window.count) {
+    let load = |b: &mut Builder, window: &Window| match (at.skip(window.start), window.count) {
         (from, Count::Fixed(1)) => b.vector(Source::Broadcast(from)),
         (from, count) => b.load(from, count),
     };
@@ -113,8 +115,8 @@ pub fn gather(b: &mut Builder, at: Address, stride: usize, span: Span) -> Source
 pub fn scatter(b: &mut Builder, value: Vreg, at: Address, stride: usize, span: Span) {
     let (2.., Span::Fixed(elements @ 2..)) = (stride, span) else { return b.store(value, at, span.count(b)) };
     let parts = windows(b, stride, elements);
-    let merge = |window: Window| {
-        let (to, Window { start, count, lanes }) = (at.plus(b.bytes(window.start)), window);
+    let merge = |Window { start, count, lanes }| {
+        let to = at.skip(start);
         if count == Count::Fixed(1) {
             return (b.permute(value, |_| lanes.start), to, count);
         }
@@ -131,12 +133,12 @@ mod tests {
     use kernelsmith_isa::Isa;
 
     use super::*;
-    use crate::ir::Element;
+    use crate::generators::builder;
 
     #[test]
     fn the_interpreter_reads_no_gap() {
         let counts = |isa: Isa| -> Vec<Count> {
-            let b = Builder::new(isa.capabilities(), Element::F32, 16);
+            let b = builder(isa.capabilities(), 16);
             windows(&b, 2, 16).iter().map(|window| window.count).collect()
         };
         assert_eq!(counts(Isa::Interpreter), [Count::Fixed(1); 16]);

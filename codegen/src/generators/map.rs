@@ -9,9 +9,9 @@ use std::fmt;
 
 use kernelsmith_isa::Capabilities;
 
-use super::Generator;
 use super::lanes::gather;
 use super::nest::{COSTLY, LOOKAHEAD, Level, Nest, Place, Span, abreast, hoist_constants, lanes_for, prefetch};
+use super::{Generator, builder};
 use crate::Expr;
 use crate::ir::{Builder, CacheLevel, Element, Function, Inst, Vreg};
 
@@ -109,7 +109,7 @@ impl Map {
         let Vectors { columns, transposed } = vectors;
         let rows = transposed.map(|(_, axis)| axis);
         let lanes = lanes_for(columns.map_or(Some(1), |axis| self.extents[axis]), capabilities);
-        let mut b = Builder::new(capabilities, self.element, lanes);
+        let mut b = builder(capabilities, lanes);
         let nest = Nest(std::iter::once(&self.output).chain(&self.inputs).map(Vec::as_slice).collect());
 
         // The tensor with the longest strides is the one in far memory, so walk it in its own order.
@@ -127,7 +127,7 @@ impl Map {
             }
         }
 
-        let corner = Place::corner(&mut b, &self.extents, nest.0.len());
+        let corner = Place::corner(&mut b, &self.extents, nest.0.len(), self.element);
         let ahead = levels.iter().rfind(|level| level.step == 1 && rows.is_some()).map(|level| level.axis);
         let emitter = Emitter { map: self, nest, columns, ahead, is_far: traffic != Traffic::Cached };
         emitter.nest.walk(&mut b, &levels, &corner, &mut |b, place| match (columns, transposed) {
@@ -174,20 +174,20 @@ impl Emitter<'_> {
         let far = if self.nest.0[source][column_axis] > self.map.output[row_axis] { source } else { 0 };
         let successor = |b: &mut Builder, tensor: usize, along: (usize, usize)| {
             if self.ahead.is_some() && tensor == far {
-                let successor = b.bytes(self.nest.stride(tensor, self.ahead));
-                b.prefetch(self.nest.address(b, place, tensor, along).plus(successor), CacheLevel::L2);
+                let successor = self.nest.address(place, tensor, along).skip(self.nest.stride(tensor, self.ahead));
+                b.prefetch(successor, CacheLevel::L2);
             }
         };
         let zero = b.vector(0.0);
         let mut vectors = vec![zero; b.lanes()];
         for (column, vector) in vectors.iter_mut().enumerate().take(columns.at_most(b.lanes())) {
-            let from = self.nest.address(b, place, source, (column_axis, column));
+            let from = self.nest.address(place, source, (column_axis, column));
             let dst = if matches!(columns, Span::Fixed(_)) { b.new_vreg() } else { b.vector(0.0) };
             columns.if_reaches(b, column, |b| {
                 b.push(Inst::Load { dst, from, count: rows.count(b) });
                 successor(b, source, (column_axis, column));
                 if self.is_far {
-                    b.prefetch(self.nest.address(b, place, source, (column_axis, column + b.lanes())), CacheLevel::L2);
+                    b.prefetch(self.nest.address(place, source, (column_axis, column + b.lanes())), CacheLevel::L2);
                 }
             });
             *vector = dst;
@@ -212,18 +212,13 @@ impl Emitter<'_> {
         for tensor in fetched.filter(|&tensor| self.is_far && self.is_stream(tensor)) {
             // A transposed block has a stream for each row, and moves along them slowly.
             let elements = if loaded.is_some() { 2 * b.lanes() } else { LOOKAHEAD };
-            prefetch(b, self.nest.address(b, place, tensor, along), elements);
+            prefetch(b, self.nest.address(place, tensor, along), elements);
         }
         let result = self.map.expr.emit(b, |b, input| match loaded {
             Some((tensor, vector)) if tensor == 1 + input => vector.into(),
-            _ => gather(
-                b,
-                self.nest.address(b, place, 1 + input, along),
-                self.nest.stride(1 + input, self.columns),
-                span,
-            ),
+            _ => gather(b, self.nest.address(place, 1 + input, along), self.nest.stride(1 + input, self.columns), span),
         });
-        let to = self.nest.address(b, place, 0, along);
+        let to = self.nest.address(place, 0, along);
         if place.is_aligned { b.push(Inst::Stream { src: result, to }) } else { b.store(result, to, span.count(b)) }
     }
 }

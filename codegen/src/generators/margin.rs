@@ -14,8 +14,8 @@ use std::fmt;
 use arrayvec::ArrayVec;
 use kernelsmith_isa::Capabilities;
 
-use super::Generator;
-use crate::ir::{Address, BinaryOp, Builder, Count, Element, Function, Reg, Source, Vreg};
+use super::{Generator, builder};
+use crate::ir::{Address, BinaryOp, Builder, Count, Element, Function, Source, Vreg};
 use crate::winograd::AxisTile;
 
 /// The index of each argument word.
@@ -118,29 +118,32 @@ impl Margin {
     }
 
     /// The offset of each vector in a row.
-    fn vectors(&self, b: &Builder) -> Vec<i64> {
-        (0..self.row_elements()).step_by(self.lanes).map(|element| b.bytes(element)).collect()
+    fn vectors(&self) -> impl Iterator<Item = usize> {
+        (0..self.row_elements()).step_by(self.lanes)
     }
 
     fn add_parts(&self, b: &mut Builder) {
         let parts = b.argument(argument::PARTS);
         b.if_less(1, parts, |b| {
-            let first = b.argument(argument::ENERGIES);
+            let first = b.tensor(argument::ENERGIES, self.element);
             b.repeat((self.part_elements() / self.lanes) as i64, |b| {
-                let (total, part, left) = (b.vector(0.0), b.word(first), b.word(parts));
+                let total = b.vector(0.0);
+                let part = b.cursor(first);
+                let left = b.word(parts);
                 b.repeat(left, |b| {
-                    b.update(BinaryOp::Add, total, Source::Memory(part.at(0)));
-                    b.advance(part, b.bytes(self.part_elements()));
+                    b.update(BinaryOp::Add, total, Source::Memory(part));
+                    b.step(part, self.part_elements());
                 });
-                b.store(total, first.at(0), Count::All);
-                b.advance(first, b.bytes(self.lanes));
+                b.store(total, first, Count::All);
+                b.step(first, self.lanes);
             });
         });
     }
 
     /// Turns each line of energies along the innermost axis into a pair.
     fn sum_lines(&self, b: &mut Builder) {
-        let cursors = [argument::ENERGIES, argument::WEIGHTS, argument::WORK].map(|index| b.argument(index));
+        let cursors =
+            [argument::ENERGIES, argument::WEIGHTS, argument::WORK].map(|index| b.tensor(index, self.element));
         let (lines, vectors) = (self.slots(0..self.outer_axes()), self.pair_elements() / self.lanes);
         let together = (LINE_SUMS / vectors).clamp(1, lines);
         b.repeat((lines / together) as i64, |b| self.sum_some_lines(b, cursors, together));
@@ -150,101 +153,106 @@ impl Margin {
     }
 
     /// Does so for the next `count` lines, which share each load of the weights.
-    fn sum_some_lines(&self, b: &mut Builder, [lines, weights, pairs]: [Reg; 3], count: usize) {
+    fn sum_some_lines(&self, b: &mut Builder, [lines, weights, pairs]: [Address; 3], count: usize) {
         let (slots, vectors) = (self.innermost().window(), self.pair_elements() / self.lanes);
         let sums: Vec<Vreg> = (0..count * vectors).map(|_| b.vector(0.0)).collect();
-        let (energies, row) = (b.word(lines), b.word(weights));
+        let (energies, row) = (b.cursor(lines), b.cursor(weights));
         b.repeat(slots as i64, |b| {
-            let load = |b: &mut Builder, vector| b.load(row.at(b.bytes(vector * self.lanes)), Count::All);
-            let factors: Vec<Vreg> = (0..vectors).map(|vector| load(b, vector)).collect();
+            let factors: Vec<Vreg> = (0..vectors).map(|i| b.load(row.skip(i * self.lanes), Count::All)).collect();
             for (line, sums) in sums.chunks(vectors).enumerate() {
-                let energy = b.vector(Source::Broadcast(energies.at(b.bytes(line * slots))));
+                let energy = b.vector(Source::Broadcast(energies.skip(line * slots)));
                 sums.iter().zip(&factors).for_each(|(&sum, &factor)| b.accumulate(sum, energy, factor));
             }
-            b.advance(energies, b.bytes(1));
-            b.advance(row, b.bytes(self.pair_elements()));
+            b.step(energies, 1);
+            b.step(row, self.pair_elements());
         });
         for (index, &sum) in sums.iter().enumerate() {
-            b.store(sum, pairs.at(b.bytes(index * self.lanes)), Count::All);
+            b.store(sum, pairs.skip(index * self.lanes), Count::All);
         }
-        b.advance(lines, b.bytes(count * slots));
-        b.advance(pairs, b.bytes(count * self.pair_elements()));
+        b.step(lines, count * slots);
+        b.step(pairs, count * self.pair_elements());
     }
 
     /// Sums the pairs along outer axis number `level` and those inside it, and lowers `least` to each margin.
     fn sum_pairs(&self, b: &mut Builder, level: usize, least: &[Vreg]) {
-        let (work, noise_offset) = (b.argument(argument::WORK), b.bytes(self.row_elements()));
-        let pairs = work.at(b.bytes(self.first_pair(level)));
+        let work = b.tensor(argument::WORK, self.element);
+        let pairs = work.skip(self.first_pair(level));
+        let noise_offset = self.row_elements();
         let lower = |b: &mut Builder, least: Vreg, Sums { window, noise }| {
             let margin = b.binary(BinaryOp::Sub, window, noise);
             b.update(BinaryOp::Min, least, margin);
         };
         if level == self.outer_axes() {
-            for (&least, offset) in least.iter().zip(self.vectors(b)) {
-                let [window, noise] = [0, noise_offset].map(|kind| b.load(pairs.plus(offset + kind), Count::All));
+            for (&least, offset) in least.iter().zip(self.vectors()) {
+                let [window, noise] = [0, noise_offset].map(|kind| b.load(pairs.skip(offset + kind), Count::All));
                 lower(b, least, Sums { window, noise });
             }
             return;
         }
 
         let (axis, inner_pairs) = (self.axes[level], self.slots(level + 1..self.outer_axes()));
-        let slot_bytes = b.bytes(inner_pairs * self.pair_elements());
-        let (weights, window) = (b.argument(argument::WEIGHTS), b.pointer(pairs));
-        b.advance(weights, b.bytes(self.first_weight(level)));
+        let slot_stride = inner_pairs * self.pair_elements();
+        let weights = b.tensor(argument::WEIGHTS, self.element);
+        let window = b.rebased(pairs);
+        b.step(weights, self.first_weight(level));
         let outputs = b.argument(argument::OUTPUTS + level);
         b.repeat(outputs, |b| {
             if level + 1 == self.outer_axes() {
-                for (&least, offset) in least.iter().zip(self.vectors(b)) {
-                    let starts = [window.at(offset), pairs.plus(noise_offset + offset)];
-                    let sums = sum_slots(b, axis, starts, slot_bytes, weights);
+                for (&least, offset) in least.iter().zip(self.vectors()) {
+                    let starts = [window.skip(offset), pairs.skip(noise_offset + offset)];
+                    let sums = sum_slots(b, axis, starts, slot_stride, weights);
                     lower(b, least, sums);
                 }
             } else {
-                let results = work.at(b.bytes(self.first_pair(level + 1)));
-                let cursors = [window.at(0), pairs, results].map(|start| b.pointer(start));
-                let [window, pairs, results] = cursors;
+                let results = work.skip(self.first_pair(level + 1));
+                let cursors @ [window, pairs, results] = [window, pairs, results].map(|start| b.rebased(start));
                 b.repeat(inner_pairs as i64, |b| {
-                    for offset in self.vectors(b) {
-                        let starts = [window.at(offset), pairs.at(noise_offset + offset)];
-                        let Sums { window, noise } = sum_slots(b, axis, starts, slot_bytes, weights);
-                        b.store(window, results.at(offset), Count::All);
-                        b.store(noise, results.at(noise_offset + offset), Count::All);
+                    for offset in self.vectors() {
+                        let starts = [window.skip(offset), pairs.skip(noise_offset + offset)];
+                        let Sums { window, noise } = sum_slots(b, axis, starts, slot_stride, weights);
+                        b.store(window, results.skip(offset), Count::All);
+                        b.store(noise, results.skip(noise_offset + offset), Count::All);
                     }
-                    cursors.into_iter().for_each(|cursor| b.advance(cursor, b.bytes(self.pair_elements())));
+                    cursors.into_iter().for_each(|cursor| b.step(cursor, self.pair_elements()));
                 });
                 self.sum_pairs(b, level + 1, least);
             }
-            b.advance(window, axis.stride as i64 * slot_bytes);
-            b.advance(weights, b.bytes(axis.window()));
+            b.step(window, axis.stride * slot_stride);
+            b.step(weights, axis.window());
         });
     }
 }
 
 /// One output's sums along `axis`, from the first slot of its window and the first of the tile's noise.
-fn sum_slots(b: &mut Builder, axis: AxisTile, [windows, noises]: [Address; 2], slot_bytes: i64, weights: Reg) -> Sums {
+fn sum_slots(
+    b: &mut Builder,
+    axis: AxisTile,
+    [windows, noises]: [Address; 2],
+    stride: usize,
+    weights: Address,
+) -> Sums {
     let (window, noise) = (b.load(windows, Count::All), b.vector(0.0));
-    for tap in 1..axis.taps as i64 {
-        b.update(BinaryOp::Add, window, Source::Memory(windows.plus(tap * slot_bytes)));
+    for tap in 1..axis.taps {
+        b.update(BinaryOp::Add, window, Source::Memory(windows.skip(tap * stride)));
     }
     for slot in 0..axis.window() {
-        let weight = b.vector(Source::Broadcast(weights.at(b.bytes(slot))));
-        b.accumulate(noise, weight, Source::Memory(noises.plus(slot as i64 * slot_bytes)));
+        let weight = b.vector(Source::Broadcast(weights.skip(slot)));
+        b.accumulate(noise, weight, Source::Memory(noises.skip(slot * stride)));
     }
     Sums { window, noise }
 }
 
 impl Generator for Margin {
     fn generate(&self, capabilities: Capabilities) -> Function {
-        let mut b = Builder::new(capabilities, self.element, self.lanes);
+        let mut b = builder(capabilities, self.lanes);
         self.add_parts(&mut b);
         self.sum_lines(&mut b);
-        let least: Vec<Vreg> = self.vectors(&b).iter().map(|_| b.vector(f32::INFINITY)).collect();
+        let least: Vec<Vreg> = self.vectors().map(|_| b.vector(f32::INFINITY)).collect();
         self.sum_pairs(&mut b, 0, &least);
-        let result = b.argument(argument::WORK);
-        least
-            .into_iter()
-            .zip(self.vectors(&b))
-            .for_each(|(least, offset)| b.store(least, result.at(offset), Count::All));
+        let result = b.tensor(argument::WORK, self.element);
+        for (least, offset) in least.into_iter().zip(self.vectors()) {
+            b.store(least, result.skip(offset), Count::All);
+        }
         b.finish()
     }
 }

@@ -1,6 +1,7 @@
 //! The kernel generators. Each is a descriptor that writes its kernel in the IR, once for every back end.
 //!
-//! Strides in descriptors count elements. A generator trusts its descriptor: planners validate.
+//! Strides in descriptors count elements, and only a tensor's typed [`Address`] turns them into bytes.
+//! A generator trusts its descriptor: planners validate.
 
 pub mod contract;
 pub mod energy;
@@ -17,7 +18,7 @@ use std::hash::Hash;
 
 use kernelsmith_isa::Capabilities;
 
-use crate::ir::{Address, Builder, Count, Function, Source};
+use crate::ir::{Address, Builder, Count, Element, Function, Source};
 
 /// The descriptor of one kernel. Equal descriptors give equal code, so a descriptor is a cache key.
 ///
@@ -29,6 +30,21 @@ pub trait Generator: Clone + Debug + Display + Eq + Hash + Send + Sync + 'static
 
 /// The unit in which memory is prefetched.
 pub const CACHE_LINE_BYTES: usize = 64;
+
+/// The size of an entry in a table of offsets.
+const ENTRY_BYTES: i64 = size_of::<u64>() as i64;
+
+/// Starts one of the library's kernels, which all compute in f32 whatever their tensors hold.
+fn builder(capabilities: Capabilities, lanes: usize) -> Builder {
+    Builder::new(capabilities, Element::F32, lanes)
+}
+
+/// The pixel of `image` whose offset in bytes is the table's entry at `entry`.
+fn look_up(b: &mut Builder, image: Address, entry: Address) -> Address {
+    let pixel = b.load_word(entry);
+    b.advance(pixel, image.base);
+    Address { base: pixel, ..image }
+}
 
 /// One vector of a tensor whose stride along the lanes is zero or one.
 fn read(b: &mut Builder, at: Address, lane_stride: usize, count: Count) -> Source {

@@ -5,7 +5,7 @@ use kernelsmith_isa::Capabilities;
 
 use super::CACHE_LINE_BYTES;
 use crate::Expr;
-use crate::ir::{Address, Builder, CacheLevel, Count, Reg, WordOp};
+use crate::ir::{Address, Builder, CacheLevel, Count, Element, Reg, WordOp};
 
 /// The most axes of a box, and the most tensors in it.
 const MAX_AXES: usize = 12;
@@ -77,8 +77,8 @@ pub fn hoist_constants(b: &mut Builder) {
 
 /// Asks for the memory `elements` after the vector `at`, once for each cache line of an unrolled step.
 pub fn prefetch(b: &mut Builder, at: Address, elements: usize) {
-    if at.offset.rem_euclid(CACHE_LINE_BYTES as i64) < b.bytes(b.lanes()) {
-        b.prefetch(at.plus(b.bytes(elements)), CacheLevel::L2);
+    if at.offset.rem_euclid(CACHE_LINE_BYTES as i64) < at.bytes(b.lanes()) {
+        b.prefetch(at.skip(elements), CacheLevel::L2);
     }
 }
 
@@ -94,9 +94,9 @@ impl Level {
 
 impl Place {
     /// The box's corner, for a kernel whose arguments are one extent an axis and then one address a tensor.
-    pub fn corner(b: &mut Builder, extents: &[Option<usize>], tensors: usize) -> Place {
+    pub fn corner(b: &mut Builder, extents: &[Option<usize>], tensors: usize, element: Element) -> Place {
         Place {
-            addresses: (0..tensors).map(|tensor| b.argument(extents.len() + tensor).at(0)).collect(),
+            addresses: (0..tensors).map(|tensor| b.tensor(extents.len() + tensor, element)).collect(),
             spans: std::array::from_fn(|axis| extents.get(axis).copied().flatten().map(Span::Fixed)),
             is_aligned: false,
         }
@@ -119,8 +119,8 @@ impl Nest<'_> {
     }
 
     /// The address of a tensor, `index` elements along `axis` from `place`.
-    pub fn address(&self, b: &Builder, place: &Place, tensor: usize, (axis, index): (usize, usize)) -> Address {
-        place.addresses[tensor].plus(b.bytes(self.stride(tensor, Some(axis)).wrapping_mul(index)))
+    pub fn address(&self, place: &Place, tensor: usize, (axis, index): (usize, usize)) -> Address {
+        place.addresses[tensor].skip(self.stride(tensor, Some(axis)).wrapping_mul(index))
     }
 
     /// Emits the loops in `levels`, from the outermost, around `body`.
@@ -135,10 +135,11 @@ impl Nest<'_> {
     }
 
     fn unroll(&self, b: &mut Builder, level: Level, extent: usize, place: &Place, body: &mut Body) {
-        let (Level { axis, step, abreast, .. }, mut starts) = (level, ArrayVec::<usize, MAX_ABREAST>::new());
+        let Level { axis, step, abreast, .. } = level;
+        let mut starts = ArrayVec::<usize, MAX_ABREAST>::new();
         for index in (0..extent).step_by(step) {
             starts.push(b.position());
-            let addresses = (0..self.0.len()).map(|tensor| self.address(b, place, tensor, (axis, index))).collect();
+            let addresses = (0..self.0.len()).map(|tensor| self.address(place, tensor, (axis, index))).collect();
             body(b, &Place { addresses, ..*place }.with_span(axis, Span::Fixed(step.min(extent - index))));
             if starts.len() == abreast || index + step >= extent {
                 b.interleave(&starts.take());
@@ -148,7 +149,7 @@ impl Nest<'_> {
 
     fn repeat(&self, b: &mut Builder, Level { axis, step, aligns, .. }: Level, place: &Place, body: &mut Body) {
         let mut cursors = place.clone().with_span(axis, Span::Fixed(step));
-        self.moving(axis).for_each(|tensor| cursors.addresses[tensor].base = b.word(place.addresses[tensor].base));
+        self.moving(axis).for_each(|tensor| cursors.addresses[tensor] = b.cursor(place.addresses[tensor]));
         let left = match place.spans[axis] {
             Some(Span::Fixed(extent)) => b.word(extent as i64),
             Some(Span::Dynamic(extent)) => b.word(extent),
@@ -160,7 +161,7 @@ impl Nest<'_> {
         b.while_less(step as i64 - 1, left, |b| {
             body(b, &Place { is_aligned: aligns || place.is_aligned, ..cursors.clone() });
             for tensor in self.moving(axis) {
-                b.advance(cursors.addresses[tensor].base, b.bytes(self.0[tensor][axis].wrapping_mul(step)));
+                b.step(cursors.addresses[tensor], self.0[tensor][axis].wrapping_mul(step));
             }
             b.advance(left, -(step as i64));
         });
@@ -178,15 +179,15 @@ impl Nest<'_> {
         let (address, head) = (b.pointer(cursors.addresses[0]), b.word(0));
         let negated = b.word_op(WordOp::Mul, address, -1);
         let gap = b.word_op(WordOp::And, negated, CACHE_LINE_BYTES as i64 - 1);
-        // Words have no division.
+        // Words have no division, so a loop counts the elements in the gap.
         b.while_less(0, gap, |b| {
-            b.advance(gap, -b.bytes(1));
+            b.advance(gap, -cursors.addresses[0].bytes(1));
             b.advance(head, 1);
         });
         let head = b.word_op(WordOp::Min, head, left);
         b.if_less(0, head, |b| body(b, &cursors.clone().with_span(axis, Span::Dynamic(head))));
-        let passed = self.moving(axis).map(|tensor| (cursors.addresses[tensor].base, b.bytes(self.0[tensor][axis])));
-        for (reg, per_element) in passed.chain([(left, -1)]).collect::<Vec<_>>() {
+        let strides = self.moving(axis).map(|tensor| (cursors.addresses[tensor], self.0[tensor][axis]));
+        for (reg, per_element) in strides.map(|(at, stride)| (at.base, at.bytes(stride))).chain([(left, -1)]) {
             let distance = b.word_op(WordOp::Mul, head, per_element);
             b.advance(reg, distance);
         }

@@ -8,10 +8,10 @@ use std::fmt;
 
 use kernelsmith_isa::Capabilities;
 
-use super::{Generator, lanes};
+use super::{Generator, builder, lanes};
 use crate::expr::math::{BIASED_ROUNDER, EXP2, MANTISSA_BITS};
 use crate::ir::BinaryOp::{self, Add, Max, Mul, Sub};
-use crate::ir::{Address, Builder, Count, Element, Function, Reg, Source, UnaryOp, Vreg};
+use crate::ir::{Address, Builder, Count, Element, Function, Source, UnaryOp, Vreg};
 
 /// Vectors in one step along the keys.
 const STEP_VECTORS: usize = 4;
@@ -52,11 +52,12 @@ impl OnlineSoftmax {
     }
 
     /// Runs `body` on each step's vectors in the column of vectors that starts at `scores`.
-    fn walk(&self, b: &mut Builder, scores: Reg, body: impl FnOnce(&mut Builder, [Address; STEP_VECTORS])) {
-        let (cursor, steps) = (b.word(scores), b.argument(1));
+    fn walk(&self, b: &mut Builder, scores: Address, body: impl FnOnce(&mut Builder, [Address; STEP_VECTORS])) {
+        let cursor = b.cursor(scores);
+        let steps = b.argument(1);
         b.repeat(steps, |b| {
-            body(b, std::array::from_fn(|vector| cursor.at(b.bytes(vector * self.state()))));
-            b.advance(cursor, b.bytes(self.step()));
+            body(b, std::array::from_fn(|vector| cursor.skip(vector * self.state())));
+            b.step(cursor, self.step());
         });
     }
 
@@ -70,13 +71,13 @@ impl OnlineSoftmax {
 
 impl Generator for OnlineSoftmax {
     fn generate(&self, capabilities: Capabilities) -> Function {
-        let mut b = Builder::new(capabilities, self.element, self.lanes);
-        let pointers @ [scores, maxima, totals, factors] = [0, 2, 3, 4].map(|index| b.argument(index));
+        let mut b = builder(capabilities, self.lanes);
+        let cursors @ [scores, maxima, totals, factors] = [0, 2, 3, 4].map(|index| b.tensor(index, self.element));
         let exp = Exp::new(&mut b);
         // The chain of one exponential is long, so as many run side by side as the registers allow.
         let together = if capabilities.vector_registers >= 32 { STEP_VECTORS } else { 1 };
         b.repeat((self.state() / self.lanes) as i64, |b| {
-            let greatest = [(); STEP_VECTORS].map(|()| b.load(maxima.at(0), Count::All));
+            let greatest = [(); STEP_VECTORS].map(|()| b.load(maxima, Count::All));
             self.walk(b, scores, |b, step| {
                 greatest.iter().zip(step).for_each(|(&greatest, at)| b.update(Max, greatest, Source::Memory(at)));
             });
@@ -93,12 +94,12 @@ impl Generator for OnlineSoftmax {
             });
             let sum = self.fold(b, Add, &[sum]);
 
-            let factor = exp.of_differences(b, &[maxima.at(0)], maximum)[0];
-            let total = b.mul_add(sum, factor, Source::Memory(totals.at(0)));
+            let factor = exp.of_differences(b, &[maxima], maximum)[0];
+            let total = b.mul_add(sum, factor, Source::Memory(totals));
             for (value, to) in [(maximum, maxima), (total, totals), (factor, factors)] {
-                b.store(value, to.at(0), Count::All);
+                b.store(value, to, Count::All);
             }
-            pointers.iter().for_each(|&pointer| b.advance(pointer, b.bytes(self.lanes)));
+            cursors.iter().for_each(|&cursor| b.step(cursor, self.lanes));
         });
         b.finish()
     }

@@ -12,7 +12,7 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// Starts a kernel whose vectors have `lanes` lanes, a width that the target must have.
+    /// Starts a kernel that computes in `element` on vectors of `lanes` lanes, a width that the target must have.
     pub fn new(capabilities: Capabilities, element: Element, lanes: usize) -> Builder {
         let body = Vec::with_capacity(512);
         let function =
@@ -35,7 +35,7 @@ impl Builder {
         self.function.lanes
     }
 
-    /// The size of `elements` elements. Wraps, as addresses do.
+    /// The size of `elements` of the type that the kernel computes in. Wraps, as addresses do.
     pub fn bytes(&self, elements: usize) -> i64 {
         elements.wrapping_mul(self.function.element.bytes()) as i64
     }
@@ -65,7 +65,7 @@ impl Builder {
     /// Room for one vector on the stack.
     pub fn local(&mut self) -> Address {
         let local = Reg::FRAME.at(self.function.frame_bytes as i64);
-        self.function.frame_bytes += self.bytes(self.lanes()) as usize;
+        self.function.frame_bytes += self.function.vector_bytes();
         local
     }
 
@@ -97,6 +97,11 @@ impl Builder {
         self.load_word(Reg::ARGUMENTS.at(8 * index as i64))
     }
 
+    /// The tensor of this type that argument number `index` points at.
+    pub fn tensor(&mut self, index: usize, element: Element) -> Address {
+        self.argument(index).at(0).of(element)
+    }
+
     /// The word at `from`.
     pub fn load_word(&mut self, from: Address) -> Reg {
         self.define_word(|dst| Inst::LoadWord { dst, from })
@@ -115,6 +120,21 @@ impl Builder {
     /// The value of `address`.
     pub fn pointer(&mut self, address: Address) -> Reg {
         self.word_op(WordOp::Add, address.base, address.offset)
+    }
+
+    /// The same address from a copy of its register, which may then be moved on.
+    pub fn cursor(&mut self, at: Address) -> Address {
+        Address { base: self.word(at.base), ..at }
+    }
+
+    /// Like [`cursor`](Self::cursor), with the offset added into the register.
+    pub fn rebased(&mut self, at: Address) -> Address {
+        self.pointer(at).at(0).of(at.element)
+    }
+
+    /// Moves `cursor` on by `elements`, and with it every address that shares its register.
+    pub fn step(&mut self, cursor: Address, elements: usize) {
+        self.advance(cursor.base, cursor.bytes(elements));
     }
 
     /// `reg += step`

@@ -1,10 +1,38 @@
 //! The rules of the IR that back ends take for granted.
 
-use super::{Condition, Count, Function, Inst, Pattern, Reg, Source, UnaryOp, Word};
+use super::{Condition, Count, Element, Function, Inst, Pattern, Reg, Source, UnaryOp, Word};
 use crate::Error;
 
 /// The most instructions, and the most registers of each class.
 const MAX_SIZE: usize = 1 << 16;
+
+/// What an access does to an element on its way between memory and a lane.
+///
+/// Every back end matches on it, so a new conversion does not compile until all of them lower it.
+pub(crate) enum Conversion {
+    /// The element is as wide as the lane, and its bits are copied.
+    Identity,
+}
+
+impl Inst {
+    /// How it converts the elements, if any, that it loads or stores. Refuses a type that has no conversion.
+    #[inline(always)]
+    pub(crate) fn conversion(&self) -> Result<Conversion, Error> {
+        let at = match self {
+            Inst::Load { from: at, .. } | Inst::Store { to: at, .. } | Inst::Stream { to: at, .. } => at,
+            Inst::Set { src, .. } | Inst::Binary { rhs: src, .. } | Inst::MulAdd { rhs: src, .. }
+                if let Source::Memory(at) | Source::Broadcast(at) = src =>
+            {
+                at
+            }
+            _ => return Ok(Conversion::Identity),
+        };
+        match at.element {
+            Element::F32 => Ok(Conversion::Identity),
+            Element::U32 | Element::Bool => Err(Error::Element { action: "load or store", element: at.element }),
+        }
+    }
+}
 
 impl Function {
     /// Refuses a function that a back end could not even lower. One that no [`Builder`](super::Builder) wrote, such
@@ -18,7 +46,18 @@ impl Function {
         } else {
             self.body.iter().find_map(|&inst| self.broken_rule(inst))
         };
-        broken.map_or(Ok(()), |reason| Err(Error::Malformed { reason }))
+        if let Some(reason) = broken {
+            return Err(Error::Malformed { reason });
+        }
+        self.check_arithmetic()?;
+        self.body.iter().try_for_each(|inst| inst.conversion().map(drop))
+    }
+
+    pub(crate) fn check_arithmetic(&self) -> Result<(), Error> {
+        match self.element {
+            Element::F32 => Ok(()),
+            element => Err(Error::Element { action: "compute in", element }),
+        }
     }
 
     fn broken_rule(&self, inst: Inst) -> Option<&'static str> {

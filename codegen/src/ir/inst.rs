@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Element;
+
 /// A register of 64 bits, holding a signed integer or an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Reg(pub u32);
@@ -12,9 +14,9 @@ impl Reg {
     /// Points at the kernel's stack frame. Valid only as the base of an [`Address`].
     pub const FRAME: Reg = Reg(u32::MAX);
 
-    /// The address `offset` bytes from this register's.
+    /// The address `offset` bytes from this register's, of f32 elements. [`Address::of`] gives it another type.
     pub fn at(self, offset: i64) -> Address {
-        Address { base: self, offset }
+        Address { base: self, offset, element: Element::F32 }
     }
 }
 
@@ -26,19 +28,44 @@ pub struct Vreg(pub u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Pattern(pub u32);
 
-/// A register plus a constant. Back ends accept any offset; the sum wraps.
+/// A typed pointer: a register plus a constant. Back ends accept any offset; the sum wraps.
+///
+/// A vector access has no type but its address's, so the two cannot disagree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Address {
     /// The register.
     pub base: Reg,
     /// The constant, in bytes.
     pub offset: i64,
+    /// The type of the elements there. Prefetches and accesses to words ignore it.
+    #[serde(default, skip_serializing_if = "is_f32")]
+    pub element: Element,
+}
+
+fn is_f32(element: &Element) -> bool {
+    *element == Element::F32
 }
 
 impl Address {
+    /// The same place, as holding elements of this type.
+    pub fn of(self, element: Element) -> Address {
+        Address { element, ..self }
+    }
+
+    /// The size of so many of its elements. Wraps, as addresses do.
+    pub fn bytes(self, elements: usize) -> i64 {
+        elements.wrapping_mul(self.element.bytes()) as i64
+    }
+
+    /// The address `elements` further on.
+    pub fn skip(self, elements: usize) -> Address {
+        self.plus(self.bytes(elements))
+    }
+
     /// The address `bytes` further on.
     pub fn plus(self, bytes: i64) -> Address {
-        self.base.at(self.offset.wrapping_add(bytes))
+        Address { offset: self.offset.wrapping_add(bytes), ..self }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The vector IR: mutable virtual registers, structured control flow, emitted in the order written.
 //!
 //! A kernel is a C function that takes one pointer, to an array of 64-bit words, and returns nothing.
+//! Registers have no type. A vector is loaded or stored as the [`Element`] of its [`Address`].
 //! A register whose first mention is inside a loop carries no value from one iteration to the next.
 
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,7 @@ mod inst;
 mod print;
 
 pub use builder::Builder;
+pub(crate) use check::Conversion;
 pub use element::{Element, Scalar};
 pub use inst::*;
 
@@ -21,8 +23,9 @@ pub const MAX_FRAME_BYTES: usize = 3584;
 
 /// One kernel in the IR.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Function {
-    /// What each lane holds.
+    /// The type that arithmetic takes a lane for, which is f32.
     pub element: Element,
     /// Lanes in every vector of this kernel.
     pub lanes: usize,
@@ -38,4 +41,11 @@ pub struct Function {
     /// Vector registers are numbered below this.
     #[serde(rename = "vectors")]
     pub vector_count: u32,
+}
+
+impl Function {
+    /// The size of a vector register.
+    pub(crate) fn vector_bytes(&self) -> usize {
+        self.lanes * size_of::<u32>()
+    }
 }

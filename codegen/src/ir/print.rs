@@ -22,11 +22,13 @@ impl Display for Pattern {
     }
 }
 
+/// An offset of zero and the type f32 go without saying.
 impl Display for Address {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        match self.offset {
-            0 => write!(f, "[{}]", self.base),
-            offset => write!(f, "[{}{offset:+}]", self.base),
+        let offset = if self.offset == 0 { String::new() } else { format!("{:+}", self.offset) };
+        match self.element {
+            Element::F32 => write!(f, "[{}{offset}]", self.base),
+            element => write!(f, "[{}{offset} {element}]", self.base),
         }
     }
 }
@@ -122,7 +124,7 @@ impl Display for Inst {
 
 impl Display for Function {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        writeln!(f, "kernel {}x{}, frame {}", name(self.element), self.lanes, self.frame_bytes)?;
+        writeln!(f, "kernel {}x{}, frame {}", self.element, self.lanes, self.frame_bytes)?;
         for (index, words) in (0..).zip(&self.patterns) {
             writeln!(f, "  {} = {words:?}", Pattern(index))?;
         }

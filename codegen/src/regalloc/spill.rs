@@ -95,7 +95,7 @@ fn assign_slots(values: &[Value], slot_bytes: usize, frame_bytes: &mut usize) ->
 }
 
 pub(super) fn rewrite(function: &mut Function, values: &Values) {
-    let slot_bytes = [size_of::<u64>(), function.lanes * function.element.bytes()];
+    let slot_bytes = [size_of::<u64>(), function.vector_bytes()];
     let slots = Class::BOTH
         .map(|class| assign_slots(&values[class as usize], slot_bytes[class as usize], &mut function.frame_bytes));
     let counts = [function.scalar_count, function.vector_count];

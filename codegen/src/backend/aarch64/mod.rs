@@ -40,7 +40,7 @@ pub(super) use self::sve::Sve;
 use super::blocks::Blocks;
 use super::pool::ConstantPool;
 use crate::Error;
-use crate::ir::{Address, Count, Function, Inst, Reg, Source, Vreg};
+use crate::ir::{Address, Conversion, Count, Function, Inst, Reg, Source, Vreg};
 use crate::regalloc::{Needs, RegisterFile, allocate};
 
 const CONSTANTS: Reg = Reg(14);
@@ -167,6 +167,7 @@ pub(super) fn compile<U: Unit>(mut function: Function) -> Result<Vec<u8>, Error>
 
     let mut body = function.body.iter().copied().zip(&allocated.temporaries).peekable();
     while let Some((mut inst, temporaries)) = body.next() {
+        let Conversion::Identity = inst.conversion()?;
         let mut temporaries = &temporaries[..];
         if let Some(source) = staged::<U>(&mut inst) {
             let temporary = temporaries[0];

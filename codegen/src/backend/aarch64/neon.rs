@@ -36,7 +36,7 @@ impl Unit for Neon {
             return true;
         }
         let low = |e: &mut Emitter, bytes| e.access(Access::Low { direction, reg, bytes }, at);
-        let third = |e: &mut Emitter| e.access(Access::ThirdLane { direction, reg }, at.plus(8));
+        let third = |e: &mut Emitter| e.access(Access::ThirdLane { direction, reg }, at.skip(2));
         match count {
             Count::Fixed(lanes @ (1 | 2)) => low(e, 4 * lanes),
             Count::Fixed(3) => {
@@ -115,7 +115,7 @@ fn pair(a: Transfer, b: Transfer) -> Option<[Transfer; 2]> {
     let whole = a.count == Count::All && b.count == Count::All;
     // Loading one register twice in one instruction is unpredictable.
     let alike = a.direction == b.direction && (a.direction == Direction::Store || a.reg != b.reg);
-    [[a, b], [b, a]].into_iter().find(|[low, high]| whole && alike && low.at.plus(16) == high.at)
+    [[a, b], [b, a]].into_iter().find(|[low, high]| whole && alike && low.at.skip(4) == high.at)
 }
 
 fn copy(e: &mut Emitter, dst: u8, src: u8) {

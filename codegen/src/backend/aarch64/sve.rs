@@ -46,7 +46,7 @@ impl Unit for Sve {
                 tails.push(lanes);
             }
         }
-        Sve { bytes: (function.lanes * function.element.bytes()) as u8, tails }
+        Sve { bytes: function.vector_bytes() as u8, tails }
     }
 
     fn transfer(&self, e: &mut Emitter, Transfer { direction, reg, at, count }: Transfer, _: Option<Transfer>) -> bool {

@@ -96,7 +96,7 @@ impl Lowering<'_> {
             x64!(self.code; push Rq(reg));
         }
         if let Some(link) = frame.link_offset() {
-            let alignment = (self.function.lanes * self.function.element.bytes()) as i8;
+            let alignment = self.function.vector_bytes() as i8;
             x64!(self.code; mov rax, rsp; sub rsp, link + 8; and rsp, BYTE -alignment);
             self.append(Scalar::Store(SCRATCH).encode(Memory::Based(RSP, link)));
             self.move_saved_vectors(Op::VmovupsStore, frame);

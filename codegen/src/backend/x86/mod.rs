@@ -20,7 +20,7 @@ use self::partial::Masks;
 use super::blocks::Blocks;
 use super::pool::ConstantPool;
 use crate::Error;
-use crate::ir::{CacheLevel, Count, Function, Inst, Source, Vreg};
+use crate::ir::{CacheLevel, Conversion, Count, Function, Inst, Source, Vreg};
 use crate::regalloc::{Needs, Temporaries, allocate};
 
 /// rax, which the allocator never sees. Holds nothing from one IR instruction to the next.
@@ -103,6 +103,7 @@ fn v(reg: Vreg) -> u8 {
 impl Lowering<'_> {
     #[inline]
     fn inst(&mut self, index: usize, inst: &Inst, [temporary, spare, ..]: Temporaries) -> Result<(), Error> {
+        let Conversion::Identity = inst.conversion()?;
         match *inst {
             Inst::SetWord { dst, src } => {
                 let dst = self.overwrite(dst);

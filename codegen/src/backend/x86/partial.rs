@@ -154,7 +154,7 @@ impl Lowering<'_> {
 
     /// The operand for the memory of lane `lane` onwards.
     fn lane(&mut self, vector: Address, lane: u8) -> Rm {
-        Rm::Memory(self.memory(vector.plus(i64::from(lane) * self.function.element.bytes() as i64)))
+        Rm::Memory(self.memory(vector.skip(lane.into())))
     }
 
     /// Moves `lanes` lanes, a power of two, between the bottom of `reg` and `memory`.
@@ -190,7 +190,7 @@ impl Lowering<'_> {
     fn load_dynamic(&mut self, dst: u8, from: Address, count: Reg, temporary: u8) {
         let lanes = self.function.lanes;
         let [by_lane, done] = [(); 2].map(|()| self.code.new_dynamic_label());
-        let last_start = PAGE_BYTES - (lanes * self.function.element.bytes()) as i32;
+        let last_start = PAGE_BYTES - from.bytes(lanes) as i32;
         self.access(Scalar::Lea(SCRATCH), from);
         x64!(self.code; and eax, PAGE_BYTES - 1; cmp eax, last_start; ja =>by_lane);
         self.set_lane_mask(dst, count);

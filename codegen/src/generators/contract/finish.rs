@@ -10,26 +10,28 @@ use crate::ir::{Address, BinaryOp, Builder, Source};
 /// A tile's position in one tensor.
 struct Corner {
     address: Address,
-    strides: [usize; 2],
+    row_stride: usize,
+    column_stride: usize,
 }
 
 impl Corner {
-    fn at(&self, b: &Builder, piece: &Piece) -> Address {
-        self.address.plus(b.bytes(self.strides[0].wrapping_mul(piece.row).wrapping_add(self.strides[1] * piece.column)))
+    fn at(&self, piece: &Piece) -> Address {
+        self.address.skip(self.row_stride.wrapping_mul(piece.row)).skip(self.column_stride * piece.column)
     }
 }
 
 pub fn store(b: &mut Builder, contract: &Contract, place: &Place, mut pieces: Vec<Piece>, totals: Option<Totals>) {
-    // The sums' own registers are pinned by the inner loop. Copies cost nothing, and may spill for a long epilogue.
-    // Where the stack has totals, the sums wait there instead, since it has no room for them twice.
+    // A long epilogue needs the sums' registers, but nothing that a hot loop mentions may spill. So it reads copies,
+    // which may. If the stack has totals, the sums wait in those instead, since it has no room for both.
     let is_computed = contract.epilogue.expr.cost() > 0;
     let waiting = totals.filter(|_| is_computed);
     if is_computed && waiting.is_none() {
         pieces.iter_mut().for_each(|piece| piece.value = b.vector(piece.value));
     }
-    let corner = |b: &mut Builder, argument, strides: [usize; 2]| Corner {
-        address: place.address(b, argument, strides[0], strides[1] * contract.tile.columns),
-        strides,
+    let corner = |b: &mut Builder, argument, [row_stride, column_stride]: [usize; 2]| Corner {
+        address: place.address(b, argument, row_stride, column_stride * contract.tile.columns),
+        row_stride,
+        column_stride,
     };
     let through_epilogue = |b: &mut Builder| {
         let c = corner(b, argument::C, [contract.c_row, 1]);
@@ -41,10 +43,10 @@ pub fn store(b: &mut Builder, contract: &Contract, place: &Place, mut pieces: Ve
         for (index, piece) in pieces.iter().enumerate() {
             let sum = waiting.map_or(piece.value.into(), |totals| Source::Memory(totals.at(b, index)));
             let result = contract.epilogue.expr.emit(b, |b, input| match input.checked_sub(1) {
-                Some(index) => read(b, operands[index].at(b, piece), operands[index].strides[1], piece.count),
+                Some(index) => read(b, operands[index].at(piece), operands[index].column_stride, piece.count),
                 None => sum,
             });
-            b.store(result, c.at(b, piece), piece.count);
+            b.store(result, c.at(piece), piece.count);
         }
     };
 
@@ -53,11 +55,11 @@ pub fn store(b: &mut Builder, contract: &Contract, place: &Place, mut pieces: Ve
     let resume = b.argument(argument::RESUME);
     b.if_less(0, resume, |b| {
         for piece in &pieces {
-            let earlier = read(b, partial.at(b, piece), 1, piece.count);
+            let earlier = read(b, partial.at(piece), 1, piece.count);
             b.update(BinaryOp::Add, piece.value, earlier);
         }
     });
     let suspend = b.argument(argument::SUSPEND);
-    b.if_less(0, suspend, |b| pieces.iter().for_each(|piece| b.store(piece.value, partial.at(b, piece), piece.count)));
+    b.if_less(0, suspend, |b| pieces.iter().for_each(|piece| b.store(piece.value, partial.at(piece), piece.count)));
     b.if_less(suspend, 1, through_epilogue);
 }

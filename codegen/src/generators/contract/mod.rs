@@ -26,9 +26,9 @@ use arrayvec::ArrayVec;
 use kernelsmith_isa::Capabilities;
 
 pub use self::update::LONG_SUM;
-use super::Generator;
+use super::{Generator, builder};
 use crate::Expr;
-use crate::ir::{Builder, Element, Function};
+use crate::ir::{Element, Function};
 
 /// The most tensors that an epilogue reads besides the sums.
 pub const MAX_OPERANDS: usize = 8;
@@ -267,7 +267,7 @@ impl Epilogue {
 
 impl Generator for Contract {
     fn generate(&self, capabilities: Capabilities) -> Function {
-        let mut b = Builder::new(capabilities, self.element, self.tile.lanes);
+        let mut b = builder(capabilities, self.tile.lanes);
         sweep::all_tiles(&mut b, self);
         b.finish()
     }
@@ -313,7 +313,8 @@ impl Tile {
         steps as f32 * columns.div_ceil(self.product.columns_per_vector(self.lanes)) as f32
     }
 
-    /// How many copies of a tile with this many sums take turns on a [long sum](LONG_SUM), if the registers allow.
+    /// The *ways* of a tile with this many sums: the copies of it that take turns on a [long sum](LONG_SUM), if the
+    /// registers allow, so that no multiply-add waits for the one before it.
     pub fn ways(sums: usize) -> usize {
         /// Independent sums that keep the multiply-add pipes busy.
         const CHAINS: usize = 8;
@@ -322,8 +323,8 @@ impl Tile {
 
     /// The registers that the inner loop needs. `partial_loads` says that it reads part of a vector.
     pub fn registers(&self, capabilities: Capabilities, partial_loads: bool) -> usize {
-        let operands = update::Schedule::choose(self, capabilities).1;
-        self.rows * self.vectors() + operands + usize::from(partial_loads && capabilities.mask_in_vector)
+        let (_, factors) = update::Schedule::choose(self, capabilities);
+        self.rows * self.vectors() + factors + usize::from(partial_loads && capabilities.mask_in_vector)
     }
 }
 

@@ -19,22 +19,20 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    fn moved(self, b: &Builder, strides: TapStrides, times: usize) -> Cursor {
-        let bytes = |stride: usize| b.bytes(stride.wrapping_mul(times));
-        Cursor { a: self.a.plus(bytes(strides.a)), b: self.b.plus(bytes(strides.b)) }
+    fn moved(self, strides: TapStrides, times: usize) -> Cursor {
+        Cursor { a: self.a.skip(strides.a.wrapping_mul(times)), b: self.b.skip(strides.b.wrapping_mul(times)) }
     }
 
     /// The same position in registers of its own, which may be moved on.
     fn copied(self, b: &mut Builder) -> Cursor {
-        Cursor { a: b.pointer(self.a).at(0), b: b.pointer(self.b).at(0) }
+        Cursor { a: b.rebased(self.a), b: b.rebased(self.b) }
     }
 
     /// Runs `body` at this [copied](Self::copied) position, and then moves it on by `times` strides.
     fn step(self, b: &mut Builder, (strides, times): (TapStrides, usize), body: impl FnOnce(&mut Builder, Cursor)) {
         body(b, self);
-        let next = self.moved(b, strides, times);
-        b.advance(next.a.base, next.a.offset);
-        b.advance(next.b.base, next.b.offset);
+        b.step(self.a, strides.a.wrapping_mul(times));
+        b.step(self.b, strides.b.wrapping_mul(times));
     }
 
     /// Runs `body` at `count` positions, each a `step` after the last.
@@ -100,7 +98,7 @@ fn window_taps(b: &mut Builder, sums: &Sums, at: Cursor, window: Window, strides
     while tap < end {
         let changes = (0..place.rows).map(|row| window.taps_inside(row)).flat_map(|taps| [taps.start, taps.end]);
         let run = changes.filter(|&change| change > tap).min().unwrap_or(end) - tap;
-        let at = at.moved(b, strides, tap);
+        let at = at.moved(strides, tap);
         if continues_depth {
             depth(b, sums, at, run * contract.depth, &group(tap..tap + 1), strides);
             tap += run;
@@ -131,10 +129,11 @@ fn depth(b: &mut Builder, sums: &Sums, at: Cursor, length: usize, taps: &[Tap], 
         let mut steps = Vec::with_capacity(taps.len());
         for (way, k) in (0..length).step_by(stride).enumerate() {
             steps.clear();
-            steps.extend(taps.iter().filter(|tap| !tap.rows.is_empty()).map(|tap| Step {
-                at: at.moved(b, tap_strides, tap.index).moved(b, strides, k),
-                rows: tap.rows.clone(),
-            }));
+            steps.extend(
+                taps.iter()
+                    .filter(|tap| !tap.rows.is_empty())
+                    .map(|tap| Step { at: at.moved(tap_strides, tap.index).moved(strides, k), rows: tap.rows.clone() }),
+            );
             sums.update(b, &steps, k..length.min(k + stride), way);
         }
     };
@@ -162,6 +161,6 @@ fn depth(b: &mut Builder, sums: &Sums, at: Cursor, length: usize, taps: &[Tap], 
         at.walk(b, Word::Imm(iterations as i64), (strides, unroll), true, iteration);
     }
     if rest > 0 {
-        unrolled(b, at.moved(b, strides, length - rest), rest);
+        unrolled(b, at.moved(strides, length - rest), rest);
     }
 }

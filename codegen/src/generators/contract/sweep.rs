@@ -27,8 +27,9 @@ pub struct Shared {
 /// One tile of C.
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
-    /// The product of the batch, and the batch's strides.
-    item: (Word, &'a [usize]),
+    contract: &'a Contract,
+    /// The product of the batch.
+    item: Word,
     pub row: Word,
     pub panel: Word,
     pub rows: usize,
@@ -40,14 +41,15 @@ pub struct Place<'a> {
 impl Place<'_> {
     /// The tile's address in the tensor that `argument` points at.
     pub fn address(&self, b: &mut Builder, argument: usize, row_stride: usize, panel_stride: usize) -> Address {
-        let mut address = b.argument(argument).at(0);
+        let mut address = b.tensor(argument, self.contract.element);
+        let item_strides = self.contract.batch.as_ref().map_or(&[][..], |batch| &batch.strides);
         let tensor = argument.checked_sub(argument::OPERANDS).map_or(argument, |operand| argument::C + 1 + operand);
-        let item_stride = self.item.1.get(tensor).copied().filter(|_| argument != argument::PARTIAL).unwrap_or(0);
-        for (index, stride) in [(self.item.0, item_stride), (self.row, row_stride), (self.panel, panel_stride)] {
+        let item_stride = item_strides.get(tensor).copied().filter(|_| argument != argument::PARTIAL).unwrap_or(0);
+        for (index, stride) in [(self.item, item_stride), (self.row, row_stride), (self.panel, panel_stride)] {
             match index {
-                Word::Imm(index) => address = address.plus(b.bytes(stride).wrapping_mul(index)),
+                Word::Imm(index) => address = address.skip(stride.wrapping_mul(index as usize)),
                 Word::Reg(index) if stride != 0 => {
-                    let offset = b.word_op(WordOp::Mul, index, b.bytes(stride));
+                    let offset = b.word_op(WordOp::Mul, index, address.bytes(stride));
                     b.advance(address.base, offset);
                 }
                 Word::Reg(_) => {}
@@ -60,26 +62,29 @@ impl Place<'_> {
 pub fn all_tiles(b: &mut Builder, contract: &Contract) {
     let streams: Vec<Reg> = (0..contract.streams.len()).map(|stream| b.argument(argument::STREAMS + stream)).collect();
     let shared = Shared { streams, totals: Totals::reserve(b, contract) };
-    let Some(batch) = &contract.batch else { return one_item(b, contract, (Word::Imm(0), &[]), &shared) };
+    let Some(batch) = &contract.batch else { return one_item(b, contract, Word::Imm(0), &shared) };
     let items = even_bands(batch.items, 1, |_| 1, false);
-    sweep(b, &items, contract.ranged.then_some(argument::ITEMS), |b, (item, _)| {
-        one_item(b, contract, (item, &batch.strides), &shared);
-    });
+    sweep(b, &items, contract.ranged.then_some(argument::ITEMS), |b, item, _| one_item(b, contract, item, &shared));
 }
 
-fn one_item(b: &mut Builder, contract: &Contract, item: (Word, &[usize]), shared: &Shared) {
-    let range = |first_argument| contract.ranged.then_some(first_argument);
-    let rows = (row_bands(contract), range(argument::ROWS));
-    let panels = (panel_bands(contract), range(argument::PANELS));
-    let (outer, inner) = if contract.rows_outermost { (&rows, &panels) } else { (&panels, &rows) };
-    sweep(b, &outer.0, outer.1, |b, first| {
-        sweep(b, &inner.0, inner.1, |b, second| {
-            let ((row, rows), (panel, columns)) =
-                if contract.rows_outermost { (first, second) } else { (second, first) };
-            let place = Place { item, row, panel, rows: rows.size, columns: columns.size, like_row: rows.start };
-            tile(b, contract, &place, shared);
+fn one_item(b: &mut Builder, contract: &Contract, item: Word, shared: &Shared) {
+    let row_bands = row_bands(contract);
+    let row_range = contract.ranged.then_some(argument::ROWS);
+    let panel_bands = even_bands(contract.columns, contract.tile.columns, |_| 1, true);
+    let panel_range = contract.ranged.then_some(argument::PANELS);
+    let visit = |b: &mut Builder, row, rows: &Band, panel, columns: &Band| {
+        let place = Place { contract, item, row, panel, rows: rows.size, columns: columns.size, like_row: rows.start };
+        tile(b, contract, &place, shared);
+    };
+    if contract.rows_outermost {
+        sweep(b, &row_bands, row_range, |b, row, rows| {
+            sweep(b, &panel_bands, panel_range, |b, panel, columns| visit(b, row, rows, panel, columns));
         });
-    });
+    } else {
+        sweep(b, &panel_bands, panel_range, |b, panel, columns| {
+            sweep(b, &row_bands, row_range, |b, row, rows| visit(b, row, rows, panel, columns));
+        });
+    }
 }
 
 fn tile(b: &mut Builder, contract: &Contract, place: &Place, shared: &Shared) {
@@ -113,11 +118,7 @@ fn row_bands(contract: &Contract) -> Vec<Band> {
     bands
 }
 
-fn panel_bands(contract: &Contract) -> Vec<Band> {
-    even_bands(contract.columns, contract.tile.columns, |_| 1, true)
-}
-
-/// Whole tiles of `size`, then what is left of `extent`.
+/// Whole tiles of `size`, then what is left of `extent`. `step` gives how far a tile of some size moves the position.
 fn even_bands(extent: usize, size: usize, step: impl Fn(usize) -> usize, bounded: bool) -> Vec<Band> {
     let (tiles, rest) = (extent / size, extent % size);
     let whole = Band { start: 0, step: step(size), tiles, size, bounded };
@@ -126,12 +127,7 @@ fn even_bands(extent: usize, size: usize, step: impl Fn(usize) -> usize, bounded
 }
 
 /// Runs `body` on every tile, or on those in the range that starts at argument number `range`.
-fn sweep<'a>(
-    b: &mut Builder,
-    bands: &'a [Band],
-    range: Option<usize>,
-    mut body: impl FnMut(&mut Builder, (Word, &'a Band)),
-) {
+fn sweep(b: &mut Builder, bands: &[Band], range: Option<usize>, mut body: impl FnMut(&mut Builder, Word, &Band)) {
     let ranged = range.map(|range| (b.argument(range), range + 1));
     for band in bands {
         let end = (band.start + band.tiles * band.step) as i64;
@@ -145,13 +141,13 @@ fn sweep<'a>(
                 (position, Word::Reg(limit))
             }
             None if band.tiles == 1 => {
-                body(b, (Word::Imm(band.start as i64), band));
+                body(b, Word::Imm(band.start as i64), band);
                 continue;
             }
             None => (b.word(band.start as i64), Word::Imm(end)),
         };
         b.while_less(position, limit, |b| {
-            body(b, (Word::Reg(position), band));
+            body(b, Word::Reg(position), band);
             b.advance(position, band.step as i64);
         });
     }

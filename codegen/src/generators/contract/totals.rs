@@ -6,7 +6,7 @@
 use super::{Contract, Product};
 use crate::ir::{Address, BinaryOp, Builder, Count, Reg, Source, Vreg};
 
-/// The terms in a block, unless there would be more blocks than that.
+/// The terms in a block. Blocks grow beyond it where the totals would otherwise take more terms than a block.
 const BLOCK_TERMS: usize = 448;
 /// Up to here a sum stays within the default accuracy budget without blocks.
 const SHORT_TERMS: usize = 576;
@@ -43,7 +43,7 @@ impl Totals {
 
     /// Total number `index`.
     pub fn at(&self, b: &Builder, index: usize) -> Address {
-        self.first.plus(b.bytes(index * b.lanes()))
+        self.first.skip(index * b.lanes())
     }
 
     /// Starts a tile from its zeroed `sums`. Returns the register that counts the terms which they hold.

@@ -12,7 +12,7 @@ use crate::generators::lanes::sum_lanes;
 use crate::generators::{CACHE_LINE_BYTES, read};
 use crate::ir::{Address, BinaryOp, Builder, CacheLevel, Count, Inst, Reg, Source, Vreg, Word};
 
-/// From this many terms in one loop, a small tile is worth keeping several ways.
+/// From this many terms in one loop, a small tile is worth several copies, its [ways](Tile::ways).
 pub const LONG_SUM: usize = 32;
 
 /// Which factor stays in registers while the other streams past.
@@ -59,8 +59,7 @@ pub struct Sums<'a> {
     schedule: Schedule,
     columns_per_vector: usize,
     vectors: usize,
-    /// Indexed by way, row and vector. A small tile is kept several ways, which take turns along the depth and
-    /// the held taps.
+    /// Indexed by [way](Tile::ways), row and vector. The ways take turns along the depth and the held taps.
     registers: Vec<Vreg>,
 }
 
@@ -181,7 +180,7 @@ impl<'a> Sums<'a> {
         let mut uses = Vec::with_capacity(steps.len() * self.place.rows);
         for (turn, step) in (way..).zip(steps) {
             let sums = |row| &self.way(turn)[row * self.vectors..];
-            uses.extend(step.rows.clone().map(|row| (self.a_address(b, step, row), sums(row), held.len())));
+            uses.extend(step.rows.clone().map(|row| (self.a_address(step, row), sums(row), held.len())));
             for vector in vectors.clone() {
                 let factor = self.b_factor(b, step.at.b, vector, depth);
                 held.push(b.in_register(factor));
@@ -204,7 +203,7 @@ impl<'a> Sums<'a> {
         let lanes = self.lanes_of_a(b);
         let rows_per_register = if lanes == Some(Along::Rows) { b.lanes() } else { 1 };
         let hold = |row| {
-            let at = self.a_address(b, step, row);
+            let at = self.a_address(step, row);
             let factor = match lanes {
                 Some(Along::Depth) => b.load(at, b.count(depth.len())).into(),
                 Some(Along::Rows) => b.load(at, b.count(step.rows.end - row)).into(),
@@ -216,7 +215,7 @@ impl<'a> Sums<'a> {
         // A paired load is three micro-operations on some cores, which only a tall tile has the slots for.
         let together = if lanes.is_some() && step.rows.len() > 4 { 2 } else { 1 };
         for k in 0..if lanes == Some(Along::Depth) { depth.len() } else { 1 } {
-            let at = step.at.b.plus(b.bytes(self.contract.b.depth.wrapping_mul(k)));
+            let at = step.at.b.skip(self.contract.b.depth.wrapping_mul(k));
             for first in (0..self.vectors).step_by(together) {
                 let mut factors = [None; 2];
                 for (vector, slot) in (first..self.vectors.min(first + together)).zip(&mut factors) {
@@ -238,8 +237,8 @@ impl<'a> Sums<'a> {
         }
     }
 
-    fn a_address(&self, b: &Builder, step: &Step, row: usize) -> Address {
-        step.at.a.plus(b.bytes(self.contract.a.row.wrapping_mul(row)))
+    fn a_address(&self, step: &Step, row: usize) -> Address {
+        step.at.a.skip(self.contract.a.row.wrapping_mul(row))
     }
 
     /// The columns that register number `vector` of a row covers.
@@ -252,7 +251,7 @@ impl<'a> Sums<'a> {
             Product::Outer => Source::Broadcast(at),
             Product::Dot => read(b, at, 1, b.count(depth.len())),
             Product::Grouped { inputs, outputs } => {
-                let at = at.plus(b.bytes(vector * self.columns_per_vector / outputs * inputs));
+                let at = at.skip(vector * self.columns_per_vector / outputs * inputs);
                 let groups =
                     read(b, at, 1, b.count((self.columns(vector) / outputs - 1) * inputs + self.contract.depth));
                 if inputs == 1 && outputs == 1 {
@@ -271,11 +270,11 @@ impl<'a> Sums<'a> {
             _ if strides.padded => Count::All,
             _ => b.count(self.columns(vector)),
         };
-        let offset = b.bytes(strides.column.wrapping_mul(vector * self.columns_per_vector));
-        if self.contract.b_ahead > 0 && offset % CACHE_LINE_BYTES as i64 == 0 {
-            b.prefetch(at.plus(offset).plus(b.bytes(self.contract.b_ahead)), CacheLevel::L2);
+        let offset = strides.column.wrapping_mul(vector * self.columns_per_vector);
+        if self.contract.b_ahead > 0 && at.bytes(offset) % CACHE_LINE_BYTES as i64 == 0 {
+            b.prefetch(at.skip(offset).skip(self.contract.b_ahead), CacheLevel::L2);
         }
-        read(b, at.plus(offset), 1, count)
+        read(b, at.skip(offset), 1, count)
     }
 
     /// The finished tile: each vector of C with its row and first column.

@@ -3,6 +3,7 @@
 use kernelsmith_isa::Capabilities;
 
 use super::{FIRST_POSITION, Fold, Reduce, Step, UNROLL};
+use crate::generators::builder;
 use crate::generators::lanes::{self, blend, gather, scatter};
 use crate::generators::nest::{Level, MAX_TENSORS, Nest, Place, Span, abreast, hoist_constants, lanes_for, prefetch};
 use crate::ir::{Address, BinaryOp, Builder, Compare, Function, Inst, Reg, Source, UnaryOp, Vreg, WordOp};
@@ -39,9 +40,9 @@ struct Emitter<'a> {
 
 pub(super) fn kernel(reduce: &Reduce, capabilities: Capabilities) -> Function {
     let lanes = lanes_for(reduce.vector_axis.map_or(Some(1), |axis| reduce.extents[axis]), capabilities);
-    let mut b = Builder::new(capabilities, reduce.element, lanes);
-    let (corner, local) = (Place::corner(&mut b, &reduce.extents, reduce.tensors.len()), b.local());
-    let kernel = Kernel { reduce, corner, local };
+    let mut b = builder(capabilities, lanes);
+    let corner = Place::corner(&mut b, &reduce.extents, reduce.tensors.len(), reduce.element);
+    let kernel = Kernel { reduce, corner, local: b.local() };
     match &reduce.rescue {
         Some(rescue) => rescue.emit(&mut b, &kernel),
         None => kernel.for_each_group(&mut b, |b, group| group.emit(b, &reduce.steps)),
@@ -203,20 +204,22 @@ impl Emitter<'_> {
         value
     }
 
+    /// A vector of the [positions](Reduce::positions), whose "address" `at` says which element comes first.
     fn positions(&self, b: &mut Builder, at: Address, stride: usize) -> Source {
-        let first = FIRST_POSITION.to_bits().wrapping_add((at.offset / b.bytes(1)) as u32);
+        let first = FIRST_POSITION.to_bits().wrapping_add((at.offset / at.bytes(1)) as u32);
         let pattern = b.pattern(|lane| lane.wrapping_mul(stride) as u32);
-        let (steps, index) = (b.constant(pattern), self.broadcast(b, at.base, b.bytes(1)));
+        let (steps, index) = (b.constant(pattern), self.broadcast(b, at.base, at.bytes(1)));
         let steps = b.binary(BinaryOp::AddInt, steps, Source::Splat(first));
         b.binary(BinaryOp::AddInt, steps, index).into()
     }
 
     /// The integer `word / unit` in every lane. `unit` is a power of two.
     fn broadcast(&self, b: &mut Builder, word: Reg, unit: i64) -> Source {
+        // The product has the quotient in its high half, which is then read as one element.
         let src = b.word_op(WordOp::Mul, word, (1 << 32) / unit);
         b.push(Inst::StoreWord { src, to: self.local });
         // Only the portable back ends run on big-endian machines, and only where they generated the kernel.
-        Source::Broadcast(self.local.plus(if cfg!(target_endian = "little") { 4 } else { 0 }))
+        Source::Broadcast(self.local.skip(cfg!(target_endian = "little").into()))
     }
 
     /// `value`, with `filler` in the lanes past `span`.

@@ -12,7 +12,7 @@ use arrayvec::ArrayVec;
 use kernelsmith_isa::Capabilities;
 
 use self::line::Line;
-use super::{CACHE_LINE_BYTES, Generator};
+use super::{CACHE_LINE_BYTES, ENTRY_BYTES, Generator, builder, look_up};
 use crate::ir::{Address, BinaryOp, Builder, CacheLevel, Count, Element, Function, Reg, Source, Vreg, Word, WordOp};
 use crate::winograd::{AxisTile, Stage};
 
@@ -61,9 +61,10 @@ pub struct Transform {
 #[derive(Clone, Copy)]
 struct Slots {
     start: Address,
+    /// In bytes.
     stride: Word,
-    /// The slots hold offsets from this register, not data.
-    table_base: Option<Reg>,
+    /// The slots are a table of offsets into this image, and hold no data themselves.
+    image: Option<Address>,
 }
 
 impl Transform {
@@ -79,29 +80,28 @@ impl Transform {
 
 impl Generator for Transform {
     fn generate(&self, capabilities: Capabilities) -> Function {
-        let mut b = Builder::new(capabilities, self.element, self.lanes);
+        let mut b = builder(capabilities, self.lanes);
         let matrices: Vec<_> = self.axes.iter().map(|axis| axis.matrix(self.stage)).collect();
         let mut extents: Vec<usize> = matrices.iter().map(|matrix| matrix.columns()).collect();
         let mut passes: Vec<usize> = (0..extents.len()).filter(|&axis| self.axes[axis].points() > 1).collect();
         passes.resize(passes.len().max(1), 0);
 
-        let work = |b: &mut Builder, pass: usize| Slots {
-            start: b.argument(argument::WORK).at(b.bytes(pass % 2 * self.work_slots() * MAX_CHANNELS)),
-            stride: Word::Imm(b.bytes(MAX_CHANNELS)),
-            table_base: None,
+        let work = |b: &mut Builder, pass: usize| {
+            let start = b.tensor(argument::WORK, self.element).skip(pass % 2 * self.work_slots() * MAX_CHANNELS);
+            Slots { start, stride: Word::Imm(start.bytes(MAX_CHANNELS)), image: None }
         };
         let given = |b: &mut Builder, start, stride| Slots {
-            start: b.argument(start).at(0),
+            start: b.tensor(start, self.element),
             stride: b.argument(stride).into(),
-            table_base: None,
+            image: None,
         };
         for (pass, &axis) in passes.iter().enumerate() {
             let is_last = pass + 1 == passes.len();
             let from = match (pass, self.stage) {
                 (0, Stage::Input | Stage::OutputGradient) => Slots {
                     start: b.argument(argument::FROM_SLOTS).at(0),
-                    stride: Word::Imm(size_of::<u64>() as i64),
-                    table_base: Some(b.argument(argument::FROM)),
+                    stride: Word::Imm(ENTRY_BYTES),
+                    image: Some(b.tensor(argument::FROM, self.element)),
                 },
                 (0, _) => given(&mut b, argument::FROM, argument::FROM_SLOTS),
                 _ => work(&mut b, pass - 1),
@@ -109,7 +109,7 @@ impl Generator for Transform {
             let to = if is_last { given(&mut b, argument::TO, argument::TO_SLOTS) } else { work(&mut b, pass) };
             let check = (is_last && matches!(self.stage, Stage::Output | Stage::FilterGradient)).then(|| b.vector(0.0));
             let accumulates = is_last && self.stage == Stage::FilterGradient;
-            let destination = (is_last && self.stage == Stage::Output).then(|| b.argument(argument::AHEAD));
+            let destination = (is_last && self.stage == Stage::Output).then(|| b.tensor(argument::AHEAD, self.element));
             let line = Line::new(&mut b, &matrices[axis]);
             let (outer, inner) = (extents[..axis].iter().product(), extents[axis + 1..].iter().product());
             Pass {
@@ -127,8 +127,8 @@ impl Generator for Transform {
             .emit(&mut b);
             extents[axis] = matrices[axis].rows();
             if let Some(check) = check {
-                let to = b.argument(argument::CHECK);
-                b.store(check, to.at(0), Count::All);
+                let to = b.tensor(argument::CHECK, self.element);
+                b.store(check, to, Count::All);
             }
         }
         b.finish()
@@ -149,89 +149,90 @@ struct Pass {
     /// Each slot is then a stream in far memory that the next call continues, and too many for hardware to follow.
     writes_weights: bool,
     /// Moves over the pixels to prefetch, one line at a time.
-    destination: Option<Reg>,
+    destination: Option<Address>,
 }
 
 impl Pass {
     fn emit(&self, b: &mut Builder) {
-        let [from, to] = [self.from, self.to].map(|slots| b.pointer(slots.start));
-        let steps = [self.from, self.to].map(|slots| times(b, slots.stride, self.inner));
+        let [from, to] = [self.from, self.to].map(|slots| b.rebased(slots.start));
+        let reader = Walker { at: from, step: times(b, self.from.stride, self.inner), index: 0 };
+        let writer = Walker { at: to, step: times(b, self.to.stride, self.inner), index: 0 };
         b.repeat(self.outer as i64, |b| {
             b.repeat(self.inner as i64, |b| {
-                self.prefetch(b, from, steps[0]);
-                self.all_channels(b, [from, to], steps);
-                b.advance(from, self.from.stride);
-                b.advance(to, self.to.stride);
+                self.prefetch(b, reader);
+                self.all_channels(b, reader, writer);
+                b.advance(from.base, self.from.stride);
+                b.advance(to.base, self.to.stride);
             });
             if self.outer > 1 {
-                for (cursor, step, length) in
-                    [(from, steps[0], self.line.inputs()), (to, steps[1], self.line.outputs())]
-                {
-                    let rest = times(b, step, length - 1);
-                    b.advance(cursor, rest);
+                for (walker, length) in [(reader, self.line.inputs()), (writer, self.line.outputs())] {
+                    let rest = times(b, walker.step, length - 1);
+                    b.advance(walker.at.base, rest);
                 }
             }
         });
     }
 
     /// Prefetches one line of pixels. A tile's pixels are too scattered for hardware prefetchers.
-    fn prefetch(&self, b: &mut Builder, table: Reg, step: Word) {
-        let pixel = |b: &mut Builder, pixel: Reg| {
-            (0..b.bytes(MAX_CHANNELS))
-                .step_by(CACHE_LINE_BYTES)
-                .for_each(|offset| b.prefetch(pixel.at(offset), CacheLevel::L2));
+    fn prefetch(&self, b: &mut Builder, mut table: Walker) {
+        let fetch = |b: &mut Builder, pixel: Address| {
+            for offset in (0..pixel.bytes(MAX_CHANNELS)).step_by(CACHE_LINE_BYTES) {
+                b.prefetch(pixel.plus(offset), CacheLevel::L2);
+            }
         };
-        if self.from.table_base.is_some() {
-            let (base, mut slots) = (b.argument(argument::AHEAD), Walker { base: table, step, index: 0 });
+        if let Some(image) = self.from.image {
+            let ahead = b.tensor(argument::AHEAD, image.element);
             for input in 0..self.line.inputs() {
-                let slot = slots.slot(b, input);
-                let address = b.load_word(slot);
-                b.advance(address, base);
-                pixel(b, address);
+                let entry = table.slot(b, input);
+                let pixel = look_up(b, ahead, entry);
+                fetch(b, pixel);
             }
         }
         if let Some(line) = self.destination {
-            let (address, step) = (b.word(line), b.argument(argument::AHEAD + 2));
+            let pixel = b.cursor(line);
+            let pixel_bytes = b.argument(argument::AHEAD + 2);
             for _ in 0..self.line.outputs() {
-                pixel(b, address);
-                b.advance(address, step);
+                fetch(b, pixel);
+                b.advance(pixel.base, pixel_bytes);
             }
-            let step = b.argument(argument::AHEAD + 1);
-            b.advance(line, step);
+            let line_bytes = b.argument(argument::AHEAD + 1);
+            b.advance(line.base, line_bytes);
         }
     }
 
-    fn all_channels(&self, b: &mut Builder, cursors: [Reg; 2], steps: [Word; 2]) {
-        let (left, offset, lanes) = (b.argument(argument::CHANNELS), b.word(0), b.lanes() as i64);
-        b.while_less(if self.tail > 0 { lanes - 1 } else { 0 }, left, |b| {
-            self.one_vector(b, cursors, steps, offset, Count::All);
-            b.advance(offset, b.bytes(b.lanes()));
-            b.advance(left, -lanes);
+    fn all_channels(&self, b: &mut Builder, reader: Walker, writer: Walker) {
+        let left = b.argument(argument::CHANNELS);
+        // One offset in bytes serves both ends, which have one type.
+        let offset = b.word(0);
+        let lanes = b.lanes();
+        b.while_less(if self.tail > 0 { lanes as i64 - 1 } else { 0 }, left, |b| {
+            self.one_vector(b, reader, writer, offset, Count::All);
+            b.advance(offset, writer.at.bytes(lanes));
+            b.advance(left, -(lanes as i64));
         });
         if self.tail > 0 {
-            b.if_less(0, left, |b| self.one_vector(b, cursors, steps, offset, b.count(self.tail)));
+            b.if_less(0, left, |b| self.one_vector(b, reader, writer, offset, b.count(self.tail)));
         }
     }
 
-    fn one_vector(&self, b: &mut Builder, [from, to]: [Reg; 2], steps: [Word; 2], offset: Reg, count: Count) {
-        let channels = self.from.table_base.map(|base| b.word_op(WordOp::Add, base, offset));
-        let from = if channels.is_some() { from } else { b.word_op(WordOp::Add, from, offset) };
-        let mut reader = Walker { base: from, step: steps[0], index: 0 };
-        let mut writer = Walker { base: b.word_op(WordOp::Add, to, offset), step: steps[1], index: 0 };
+    /// Transforms the vector that lies `offset` bytes into each slot of one line.
+    fn one_vector(&self, b: &mut Builder, mut reader: Walker, mut writer: Walker, offset: Reg, count: Count) {
+        let mut image = self.from.image;
+        for at in [image.as_mut().unwrap_or(&mut reader.at), &mut writer.at] {
+            at.base = b.word_op(WordOp::Add, at.base, offset);
+        }
         let mut total = None;
         let load = |b: &mut Builder, input| {
             let slot = reader.slot(b, input);
-            let Some(channels) = channels else { return b.load(slot, count) };
-            let pixel = b.load_word(slot);
-            b.advance(pixel, channels);
-            b.load(pixel.at(0), count)
+            let from = image.map_or(slot, |image| look_up(b, image, slot));
+            b.load(from, count)
         };
         self.line.emit(b, load, |b, output, value| {
             let slot = writer.slot(b, output);
             let value = if self.accumulates { b.binary(BinaryOp::Add, value, Source::Memory(slot)) } else { value };
             b.store(value, slot, Count::All);
             if self.writes_weights {
-                b.prefetch(slot.plus(b.bytes(MAX_CHANNELS)), CacheLevel::L2);
+                b.prefetch(slot.skip(MAX_CHANNELS), CacheLevel::L2);
             }
             if self.check.is_some() {
                 total = Some(total.map_or(value, |total| b.binary(BinaryOp::Add, total, value)));
@@ -243,21 +244,24 @@ impl Pass {
     }
 }
 
-/// Gives the addresses of evenly spaced slots in rising order. With a run-time step, it moves its base.
+/// Gives the addresses of the slots of a line in rising order. With a run-time step, it moves its register.
+#[derive(Clone, Copy)]
 struct Walker {
-    base: Reg,
+    at: Address,
+    /// In bytes.
     step: Word,
+    /// The slot that `at` has reached.
     index: usize,
 }
 
 impl Walker {
     fn slot(&mut self, b: &mut Builder, index: usize) -> Address {
         if let Word::Imm(step) = self.step {
-            return self.base.at(step * index as i64);
+            return self.at.plus(step * index as i64);
         }
-        (self.index..index).for_each(|_| b.advance(self.base, self.step));
+        (self.index..index).for_each(|_| b.advance(self.at.base, self.step));
         self.index = index;
-        self.base.at(0)
+        self.at
     }
 }
 
