@@ -1,12 +1,14 @@
 //! The cores that planners know, and how much each does in a cycle.
 
-use std::fmt;
 use std::str::FromStr;
+
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use crate::UnknownName;
 
 /// A microarchitecture.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Core {
     /// AMD Zen 2 and Zen 3: two 256-bit multiply-add pipes.
@@ -142,28 +144,7 @@ const FORWARDED_LATENCY: f32 = 2.0;
 
 impl Core {
     /// Every core.
-    pub const ALL: &[Core] = &[
-        Core::Zen3,
-        Core::Zen4,
-        Core::Zen5,
-        Core::IntelClient,
-        Core::IntelServer,
-        Core::Generic,
-        Core::AppleM1,
-        Core::AppleM2,
-        Core::AppleM3,
-        Core::AppleM4,
-        Core::NeoverseN1,
-        Core::NeoverseV1,
-        Core::NeoverseV2,
-        Core::AmpereOne,
-        Core::GenericArm,
-        Core::AppleGuest,
-        Core::AmpereOneB,
-        Core::AmpereOneC,
-        Core::CortexX,
-        Core::Oryon,
-    ];
+    pub const ALL: &[Core] = Core::VARIANTS;
 
     /// The figures that cost models use. Issue rates follow the pipes; streaming rates are estimates.
     pub fn pipeline(self) -> Pipeline {
@@ -204,44 +185,13 @@ impl Core {
             _ => None,
         }
     }
-
-    fn name(self) -> &'static str {
-        match self {
-            Core::Zen3 => "zen3",
-            Core::Zen4 => "zen4",
-            Core::Zen5 => "zen5",
-            Core::IntelClient => "intel-client",
-            Core::IntelServer => "intel-server",
-            Core::Generic => "generic",
-            Core::AppleM1 => "apple-m1",
-            Core::AppleM2 => "apple-m2",
-            Core::AppleM3 => "apple-m3",
-            Core::AppleM4 => "apple-m4",
-            Core::NeoverseN1 => "neoverse-n1",
-            Core::NeoverseV1 => "neoverse-v1",
-            Core::NeoverseV2 => "neoverse-v2",
-            Core::AmpereOne => "ampere-one",
-            Core::GenericArm => "generic-arm",
-            Core::AppleGuest => "apple-guest",
-            Core::AmpereOneB => "ampere-one-b",
-            Core::AmpereOneC => "ampere-one-c",
-            Core::CortexX => "cortex-x",
-            Core::Oryon => "oryon",
-        }
-    }
-}
-
-impl fmt::Display for Core {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
 }
 
 impl FromStr for Core {
     type Err = UnknownName;
 
     fn from_str(text: &str) -> Result<Core, UnknownName> {
-        crate::name::look_up("core", text, Core::ALL.iter().map(|&core| (core.name(), core)))
+        crate::name::look_up("core", text, Core::ALL.iter().map(|&core| (core.into(), core)))
     }
 }
 
