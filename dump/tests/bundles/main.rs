@@ -2,6 +2,7 @@
 
 mod every_name;
 mod files;
+mod forged;
 #[cfg(target_os = "linux")]
 mod linked;
 mod objects;
