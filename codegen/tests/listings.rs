@@ -14,7 +14,7 @@ use kernelsmith_isa::{Abi, Isa, Target};
 
 /// The instructions up to the `ret`, each with its offset. The constants that follow are left out.
 fn disassemble(function: Function, isa: Isa, abi: Abi) -> String {
-    let Ok(Compiled::MachineCode(code)) = compile(function, Target { isa, abi }) else { panic!("no code for {isa}") };
+    let Ok(Compiled::MachineCode(code)) = compile(function, Target::new(isa, abi)) else { panic!("no code for {isa}") };
     let lines: Vec<(u64, String)> = if matches!(isa, Isa::Avx2 | Isa::Avx512) {
         let decoder = iced_x86::Decoder::new(64, &code, iced_x86::DecoderOptions::NONE);
         decoder.into_iter().map(|inst| (inst.ip(), inst.to_string())).collect()

@@ -16,7 +16,7 @@ fn assert_refused(arithmetic: Element, inst: Inst, message: &str) {
         b.push(inst);
         let function = b.finish();
         assert_eq!(function.check().unwrap_err().to_string(), message);
-        assert_eq!(compile(function, Target { isa, abi: Abi::Standard }).unwrap_err().to_string(), message, "{isa}");
+        assert_eq!(compile(function, Target::new(isa, Abi::Standard)).unwrap_err().to_string(), message, "{isa}");
     }
 }
 

@@ -32,7 +32,7 @@ impl Platform {
 
     /// Like [`manifest`](Self::manifest), for exactly this CPU and its caches.
     pub fn manifest_for(&self, name: &str, isa: Option<Isa>, cpu: Cpu) -> Result<Manifest, Error> {
-        let target = Target { isa: isa.unwrap_or(cpu.target.isa), ..Target::from(&self.0) };
+        let target = Target::new(isa.unwrap_or(cpu.target.isa), Target::from(&self.0).abi);
         self.check(target)?;
         if is_x86(Cpu::model(cpu.core).target.isa) != self.is_x86() {
             return Err(self.refuse(format!("{} is a core of another architecture", cpu.core)));
@@ -44,7 +44,7 @@ impl Platform {
         is_x86(Target::from(&self.0).isa)
     }
 
-    pub(crate) fn check(&self, Target { isa, abi }: Target) -> Result<(), Error> {
+    pub(crate) fn check(&self, Target { isa, abi, .. }: Target) -> Result<(), Error> {
         if !(if self.is_x86() { is_x86(isa) } else { matches!(isa, Isa::Neon | Isa::Sve { .. }) }) {
             return Err(Error::Isa { triple: self.to_string(), isa });
         }

@@ -18,6 +18,7 @@ pub struct Cpu {
 
 /// Data cache sizes in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Caches {
     /// One core's first level.
     pub l1: usize,
@@ -25,6 +26,13 @@ pub struct Caches {
     pub l2: usize,
     /// The whole of the last level that a core reaches.
     pub last_level: usize,
+}
+
+impl Caches {
+    /// Caches of these sizes.
+    pub const fn new(l1: usize, l2: usize, last_level: usize) -> Caches {
+        Caches { l1, l2, last_level }
+    }
 }
 
 impl Cpu {

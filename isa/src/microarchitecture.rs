@@ -55,6 +55,7 @@ pub enum Core {
 
 /// What one core does in one cycle.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Pipeline {
     /// Vector multiply-add instructions, if they are narrow enough.
     pub multiply_adds: f32,

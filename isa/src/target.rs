@@ -13,6 +13,7 @@ pub const MAX_LANES: usize = 16;
 
 /// A back end: what a kernel is turned into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Isa {
     /// The IR is interpreted. Runs anywhere, without executable memory.
     Interpreter,
@@ -43,6 +44,7 @@ pub enum Abi {
 
 /// All that decides a kernel's bytes, apart from the kernel's own descriptor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Target {
     /// The back end.
     #[serde(with = "as_text")]
@@ -53,6 +55,7 @@ pub struct Target {
 
 /// What a generator may know about a back end. Generators never ask for its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Capabilities {
     /// f32 lanes in the widest vector.
     pub lanes: usize,
@@ -142,6 +145,13 @@ impl FromStr for Isa {
             ("interpreter", Isa::Interpreter),
         ];
         crate::name::look_up("back end", text, names.into_iter())
+    }
+}
+
+impl Target {
+    /// This back end with this calling convention.
+    pub const fn new(isa: Isa, abi: Abi) -> Target {
+        Target { isa, abi }
     }
 }
 

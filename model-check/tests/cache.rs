@@ -32,7 +32,7 @@ use kernelsmith_isa::{Abi, Isa, Target};
 use loom::thread;
 use store::Store;
 
-const TARGET: Target = Target { isa: Isa::Interpreter, abi: Abi::Standard };
+const TARGET: Target = Target::new(Isa::Interpreter, Abi::Standard);
 const UNIT: usize = 10_000;
 
 /// Runs each of `threads` at once on a new store, then `check` on what they returned.

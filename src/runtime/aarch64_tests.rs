@@ -14,7 +14,7 @@ fn hungry_kernel(isa: Isa, values: usize) -> Code {
     let pointers: Vec<Reg> = (0..values).map(|_| b.argument(0)).collect();
     let vectors: Vec<_> = pointers.iter().map(|pointer| b.load(pointer.at(0), Count::All)).collect();
     pointers.iter().zip(vectors).for_each(|(pointer, vector)| b.store(vector, pointer.at(64), Count::All));
-    let Ok(Compiled::MachineCode(bytes)) = compile(b.finish(), Target { isa, abi: Abi::Standard }) else { panic!() };
+    let Ok(Compiled::MachineCode(bytes)) = compile(b.finish(), Target::new(isa, Abi::Standard)) else { panic!() };
     Code::new(&bytes).unwrap()
 }
 

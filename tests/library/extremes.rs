@@ -101,7 +101,7 @@ fn caches() {
     let sizes = [0, 100, 4 << 20, i32::MAX as usize, usize::MAX];
     let conv = Conv::new(2, 6, 10, &[8, 10], &[3, 3]).groups(2).strides(&[2, 2]);
     for (l1, l2) in sizes.into_iter().flat_map(|l1| sizes.map(|l2| (l1, l2))) {
-        let cpu = &Cpu { caches: Caches { l1, l2, last_level: l1.min(l2) }, ..Cpu::model(Core::AppleM2) };
+        let cpu = &Cpu { caches: Caches::new(l1, l2, l1.min(l2)), ..Cpu::model(Core::AppleM2) };
         conv.explain(cpu, 2).unwrap();
         conv.clone().algorithm(Algorithm::Winograd).explain(cpu, 2).unwrap();
         conv.weight_gradient().explain(cpu, 2).unwrap();

@@ -6,7 +6,7 @@ use crate::report::say;
 use crate::run::Machine;
 
 pub fn print(Machine { cpu, threads }: Machine) {
-    let Cpu { target, core, caches: Caches { l1, l2, last_level } } = cpu;
+    let Cpu { target, core, caches: Caches { l1, l2, last_level, .. } } = cpu;
     let capabilities = target.isa.capabilities();
     let available: Vec<_> = Isa::available().iter().map(Isa::to_string).collect();
     say(format_args!("core:      {core}"));

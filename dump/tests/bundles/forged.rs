@@ -33,7 +33,8 @@ fn replacements(value: &Value) -> Vec<Value> {
 fn a_descriptor_with_any_one_value_replaced_is_compiled_or_refused() {
     let cpu = Cpu::model(Core::AppleM2);
     let mut outcomes = Vec::new();
-    for (_, problem) in problems::all(Isa::Neon).into_iter().chain(every_name::problems().into_iter().map(|p| ("", p))) {
+    for (_, problem) in problems::all(Isa::Neon).into_iter().chain(every_name::problems().into_iter().map(|p| ("", p)))
+    {
         let (original, mut found) = (json!(problem), BTreeMap::new());
         parts(&original, String::new(), &mut found);
         for (pointer, value) in found {

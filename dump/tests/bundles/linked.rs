@@ -196,13 +196,13 @@ fn a_bundle_that_does_not_fit_is_refused_by_name() {
 
     let foreign = [Isa::Avx512, Isa::Neon, Isa::Sve { bits: 128 }, Isa::Sve { bits: 512 }];
     for isa in foreign.into_iter().filter(|isa| !Isa::available().contains(isa)) {
-        let message = refusal(&isa.to_string(), other(Target { isa, ..host.target }).to_string());
+        let message = refusal(&isa.to_string(), other(Target::new(isa, host.target.abi)).to_string());
         assert!(
             message.starts_with(&format!("bundle net is refused: it is for {isa}, but this CPU gives")),
             "{message}"
         );
     }
-    let message = refusal("abi", other(Target { abi: Abi::Win64, ..host.target }).to_string());
+    let message = refusal("abi", other(Target::new(host.target.isa, Abi::Win64)).to_string());
     assert!(message.starts_with("bundle net is refused: it has the Win64 calling convention"), "{message}");
     // Like one from another release, this manifest has no kernel with the digest of what the library generates.
     let message = refusal("stale", other(host.target).to_string());

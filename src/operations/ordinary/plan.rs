@@ -205,7 +205,7 @@ mod tests {
         Isa::available().into_iter().map(move |isa| {
             let context = Context::default().with_cache(Cache::new(0)).with_max_isa(isa);
             let blueprint =
-                |cpu: &Cpu| lower()?.blueprint(&Cpu { caches: Caches { last_level: 64, ..cpu.caches }, ..*cpu });
+                |cpu: &Cpu| lower()?.blueprint(&Cpu { caches: Caches::new(cpu.caches.l1, cpu.caches.l2, 64), ..*cpu });
             OpPlan(Plan::cached(&context, &Softmax::new(&[], 0), blueprint).unwrap(), PhantomData)
         })
     }

@@ -7,7 +7,7 @@ use kernelsmith_isa::{Abi, Isa};
 use super::*;
 use crate::problem::Error;
 
-const TARGET: Target = Target { isa: Isa::Interpreter, abi: Abi::Standard };
+const TARGET: Target = Target::new(Isa::Interpreter, Abi::Standard);
 const UNIT: usize = 100_000;
 
 /// A cache with room for this many values of `UNIT` bytes.
@@ -47,7 +47,7 @@ fn eviction_follows_a_plain_lru_list() {
 #[test]
 fn targets_and_types_keep_equal_keys_apart() {
     let cache = holding(8);
-    let other = Target { isa: Isa::Neon, ..TARGET };
+    let other = Target::new(Isa::Neon, TARGET.abi);
     for _ in 0..2 {
         assert_eq!(*cache.get_or_create(TARGET, &1_u32, || Ok((1, 0))).unwrap(), 1);
         assert_eq!(*cache.get_or_create(other, &1_u32, || Ok((2, 0))).unwrap(), 2);

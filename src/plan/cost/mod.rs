@@ -33,7 +33,7 @@ impl Machine {
     pub fn new(cpu: &Cpu) -> Machine {
         let [l1, l2, last_level] = [cpu.caches.l1, cpu.caches.l2, cpu.caches.last_level]
             .map(|bytes| bytes.clamp(*CACHE_BYTES.start(), *CACHE_BYTES.end()));
-        let caches = Caches { l1, l2, last_level };
+        let caches = Caches::new(l1, l2, last_level);
         let way_bytes = Cpu { caches, ..*cpu }.l1_way_bytes();
         Machine { capabilities: cpu.target.isa.capabilities(), pipeline: cpu.core.pipeline(), caches, way_bytes }
     }
@@ -84,7 +84,7 @@ impl Machine {
     /// Reading `bytes` once, from wherever a working set of that size lives.
     pub fn stream(&self, bytes: f32, working_set_bytes: f32) -> f32 {
         let Pipeline { l2_bytes, last_level_bytes, memory_bytes, .. } = self.pipeline;
-        let Caches { l1, l2, last_level } = self.caches;
+        let Caches { l1, l2, last_level, .. } = self.caches;
         let mut cycles_per_byte = 0.0;
         for (cache_bytes, next_level_rate) in [(l1, l2_bytes), (l2, last_level_bytes), (last_level, memory_bytes)] {
             let fullness = working_set_bytes / cache_bytes as f32;

@@ -30,7 +30,7 @@ fn subjects() -> impl Iterator<Item = Subject> {
     Isa::available().into_iter().flat_map(move |isa| {
         let capabilities = isa.capabilities();
         let widths = capabilities.min_lanes.ilog2()..=capabilities.lanes.ilog2();
-        widths.map(move |log| Subject { target: Target { isa, abi }, lanes: 1 << log })
+        widths.map(move |log| Subject { target: Target::new(isa, abi), lanes: 1 << log })
     })
 }
 

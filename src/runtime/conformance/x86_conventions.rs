@@ -46,7 +46,7 @@ fn kernels_preserve_callee_saved_registers() {
     const RDI: usize = 7;
     for subject in subjects().filter(|subject| subject.target.isa != Isa::Interpreter) {
         for (abi, saved) in [(Abi::Standard, 6), (Abi::Win64, size_of::<Registers>() / 8)] {
-            let subject = Subject { target: Target { abi, ..subject.target }, ..subject };
+            let subject = Subject { target: Target::new(subject.target.isa, abi), ..subject };
             for (words, vectors) in [(1, 1), (4, 8), (20, 36)] {
                 let (function, data) = random_program(subject, 1, words, vectors);
                 let Ok(Compiled::MachineCode(bytes)) = compile(function.clone(), subject.target) else {

@@ -34,7 +34,7 @@ fn check(word: u32, expected: &str) {
 fn listing(isa: Isa, body: impl FnOnce(&mut Builder)) -> Vec<String> {
     let mut b = Builder::new(isa.capabilities(), Element::F32, isa.capabilities().lanes);
     body(&mut b);
-    let Ok(Compiled::MachineCode(code)) = compile(b.finish(), Target { isa, abi: Abi::Standard }) else { panic!() };
+    let Ok(Compiled::MachineCode(code)) = compile(b.finish(), Target::new(isa, Abi::Standard)) else { panic!() };
     let lines = disassemble(&code);
     assert_eq!(code[4 * lines.len()..][..4], 0xd65f_03c0_u32.to_le_bytes(), "undecodable after {lines:#?}");
     assert_eq!(lines[0], "bti c");
