@@ -167,7 +167,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// Emits an instruction that has a width of its own, a mask or an immediate. These are rare enough to share code.
+    /// Like [`emit`](Self::emit) but not inlined, for the rare instruction with its own width, a mask or an immediate.
     fn special(&mut self, instruction: Instruction) {
         self.emit(instruction);
     }

@@ -90,6 +90,7 @@ fn window_taps(b: &mut Builder, sums: &Sums, at: Cursor, window: Window, strides
     let group = |taps: Range<usize>| -> Vec<Tap> {
         taps.clone().map(|tap| Tap { index: tap - taps.start, rows: window.rows_inside(tap, place.rows) }).collect()
     };
+    // Where each tap starts at the end of the last one's depth, a run of taps is one longer depth.
     let continues_depth = contract.tile.taps == 1
         && !matches!(contract.tile.product, Product::Grouped { .. })
         && strides == TapStrides { a: contract.depth * contract.a.depth, b: contract.depth * contract.b.depth };

@@ -124,7 +124,7 @@ impl<'a> Sums<'a> {
         self.totals.map(|(totals, _)| totals.block)
     }
 
-    /// Comes before each register takes `terms` more. Empties them into the totals if that would overfill a block.
+    /// Makes room for `terms` more in each register, by emptying them into the totals if that would overfill a block.
     pub fn make_room(&self, b: &mut Builder, terms: usize) {
         let Some((totals, count)) = self.totals else { return };
         b.advance(count, terms as i64);

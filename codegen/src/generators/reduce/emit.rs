@@ -54,15 +54,15 @@ pub(super) fn kernel(reduce: &Reduce, capabilities: Capabilities) -> Function {
 impl Kernel<'_> {
     /// Emits the loops over the kept axes around `body`.
     pub fn for_each_group(&self, b: &mut Builder, mut body: impl FnMut(&mut Builder, &mut Group)) {
-        let (reduce, lanes, nest) = (self.reduce, b.lanes(), nest(self.reduce, |_| true));
+        let row_axis = self.reduce.row_axis;
+        let lanes = b.lanes();
+        let nest = nest(self.reduce, |_| true);
         let mut group =
             |b: &mut Builder, place: &Place| body(b, &mut Group { kernel: self, place, values: Vec::new() });
-        nest.walk(b, &reduce.kept_loops(lanes), &self.corner, &mut |b, place| match (
-            reduce.row_axis,
-            place.span(reduce.row_axis),
-        ) {
+        let loops = self.reduce.kept_loops(lanes);
+        nest.walk(b, &loops, &self.corner, &mut |b, place| match (row_axis, place.span(row_axis)) {
             (Some(axis), Span::Dynamic(_)) => nest.walk(b, &[Level::looped(axis, 1)], place, &mut group),
-            _ => nest.settle(b, (reduce.across(), lanes), place, &mut group),
+            _ => nest.settle(b, (self.reduce.across(), lanes), place, &mut group),
         });
     }
 }
@@ -70,9 +70,9 @@ impl Kernel<'_> {
 impl Group<'_> {
     /// Emits the next steps.
     pub fn emit(&mut self, b: &mut Builder, steps: &[Step]) {
-        let (&Kernel { reduce, local, .. }, lanes) = (self.kernel, b.lanes());
-        let [columns, rows] = [reduce.across(), reduce.row_axis].map(|axis| self.place.span(axis).at_most(lanes));
-        let vectors = columns.div_ceil(lanes) * rows;
+        let &Kernel { reduce, local, .. } = self.kernel;
+        let [columns, rows] = [reduce.across(), reduce.row_axis].map(|axis| self.place.span(axis).at_most(b.lanes()));
+        let vectors = columns.div_ceil(b.lanes()) * rows;
         for step in steps {
             let nest = nest(reduce, |tensor| step.uses(tensor));
             let value = Emitter { reduce, step, nest, values: &self.values, vectors, local }.emit(b, self.place);
@@ -231,8 +231,11 @@ impl Emitter<'_> {
                 blend(b, |lane| lane < count, value, filler)
             }
             Span::Dynamic(count) => {
-                let (count, numbers) = (self.broadcast(b, count, 1), b.pattern(|lane| (lane as f32).to_bits()));
-                let (count, numbers, filler) = (b.vector(count), b.constant(numbers), b.vector(filler));
+                let count = self.broadcast(b, count, 1);
+                let count = b.vector(count);
+                let numbers = b.pattern(|lane| (lane as f32).to_bits());
+                let numbers = b.constant(numbers);
+                let filler = b.vector(filler);
                 let count = b.unary(UnaryOp::IntToFloat, count);
                 b.select((numbers, Compare::Less, count), value, filler)
             }

@@ -16,7 +16,7 @@ const SUM_BLOCK: usize = 16;
 const MAX_LOOKAHEAD: usize = 64 << 10;
 
 impl Reduce {
-    /// From the outermost.
+    /// The axes by falling stride in the first tensor. One that vectors run along comes last.
     fn in_memory_order(&self, axes: impl Iterator<Item = usize>) -> Vec<usize> {
         let mut axes: Vec<usize> = axes.collect();
         axes.sort_by_key(|&axis| (Some(axis) == self.along(), Reverse(self.tensors[0][axis])));
@@ -45,7 +45,11 @@ impl Reduce {
 
     /// The loops over the reduced axes, from the outermost, in groups that each have totals of their own.
     pub(super) fn reduced_loops(&self, lanes: usize, is_blocked: bool) -> Vec<Vec<Level>> {
-        let (mut groups, mut group, mut terms, mut unrolled) = (Vec::new(), Vec::new(), 1, 1);
+        let mut groups = Vec::new();
+        let mut group = Vec::new();
+        // The terms that the loops of `group` add to one total, and the copies of the body that unrolling has made.
+        let mut terms = 1;
+        let mut unrolled = 1;
         for axis in self.in_memory_order(self.kept..self.extents.len()).into_iter().rev() {
             let extent = self.extents[axis].unwrap_or(1);
             let (mut step, mut terms_per_step) = self.reduced_step(axis, lanes);
