@@ -8,7 +8,7 @@ use kernelsmith::custom::ir::*;
 use kernelsmith::custom::{Capabilities, Generator, Registry, Rows};
 use kernelsmith::*;
 
-/// Every instruction and operand, in a block that never runs.
+/// Every instruction and operand, in a block that never runs. It is only stored: the sample's x86 has no lane operands.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Catalogue;
 

@@ -1,10 +1,13 @@
 //! The manifest and the tuning file. The samples were written by the first release of each version, and stay as they are.
 
+use std::hash::Hasher;
+
 use kernelsmith::Result;
 use kernelsmith::bundle::Manifest;
 use kernelsmith::cpu::{Core, Cpu, Isa};
 use kernelsmith::tuning::Tuning;
 use kernelsmith_dump::{Dump, Listing};
+use serde_json::{Value, json};
 
 use crate::{every_name, problems, tuned};
 
@@ -18,6 +21,19 @@ const SAMPLES: [(&str, Rewrite); 2] = [
     (MANIFEST, |text| Ok(text.parse::<Manifest>()?.to_string())),
     (TUNING, |text| Ok(text.parse::<Tuning>()?.to_string())),
 ];
+
+/// The sample manifest with one field of a problem set, and the checksum that goes with that.
+fn with_field(entry: usize, field: &str, value: Value) -> Value {
+    let mut file: Value = serde_json::from_str(MANIFEST).unwrap();
+    file["entries"][entry]["problem"][1][field] = value;
+    let mut covered = file.clone();
+    covered.as_object_mut().unwrap().retain(|name, _| !["format", "version", "checksum"].contains(&&**name));
+    covered.sort_all_objects();
+    let mut hasher = fnv::FnvHasher::default();
+    hasher.write(covered.to_string().as_bytes());
+    file["checksum"] = format!("{:016x}", hasher.finish()).into();
+    file
+}
 
 #[test]
 fn the_sample_manifest_opens_whole_and_regenerates() {
@@ -77,5 +93,31 @@ fn each_kind_of_damage_is_named() {
             let message = rewrite(&damaged).unwrap_err().to_string();
             assert!(message.contains(cause), "{message}");
         }
+    }
+}
+
+#[test]
+fn a_field_that_is_not_understood_is_named() {
+    for (field, value, cause) in [
+        ("m", json!(-1), "m: invalid value: integer `-1`, expected usize"),
+        ("depth", json!(4), "depth: unknown field"),
+        ("alpha", json!("x0"), "alpha: invalid value: string \"x0\", expected a number"),
+        ("batches", json!([[], [], []]), "batches: invalid length 3"),
+        ("post_ops", json!(["bias", "pool"]), "post_ops[1]: unknown variant `pool`, expected `bias` or `op`"),
+        ("post_ops", json!([["bias", 1]]), "post_ops[0].bias: invalid length 1"),
+        ("post_ops", json!([["op", ["expr", "exp 0", []]]]), "post_ops[0].op.expr[0]: \"exp 0\" is not a step"),
+    ] {
+        let message = with_field(1, field, value).to_string().parse::<Manifest>().unwrap_err().to_string();
+        assert!(message.contains(&format!("cannot be understood: entries[1].problem.gemm.{cause}")), "{message}");
+    }
+}
+
+/// No public method sets these, so no sample has them.
+#[test]
+fn fields_that_graphs_set_keep_their_names() {
+    let select = json!({ "hides_on": true, "fill": "-inf" });
+    for file in [with_field(2, "cold", json!(true)), with_field(9, "select", select)] {
+        let written = file.to_string().parse::<Manifest>().unwrap().to_string();
+        assert_eq!(written.parse::<Value>().unwrap(), file);
     }
 }

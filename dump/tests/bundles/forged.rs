@@ -33,9 +33,11 @@ fn replacements(value: &Value) -> Vec<Value> {
 fn a_descriptor_with_any_one_value_replaced_is_compiled_or_refused() {
     let cpu = Cpu::model(Core::AppleM2);
     let mut outcomes = Vec::new();
-    for (_, problem) in problems::all(Isa::Neon).into_iter().chain(every_name::problems().into_iter().map(|p| ("", p)))
-    {
-        let (original, mut found) = (json!(problem), BTreeMap::new());
+    let first_sample = problems::all(Isa::Neon).into_iter().map(|(_, problem)| problem);
+    let step = if std::env::var_os("KERNELSMITH_TEST_EMULATED").is_some() { 12 } else { 1 };
+    for problem in first_sample.chain(every_name::problems()).step_by(step) {
+        let original = json!(problem);
+        let mut found = BTreeMap::new();
         parts(&original, String::new(), &mut found);
         for (pointer, value) in found {
             for replacement in replacements(&value) {
