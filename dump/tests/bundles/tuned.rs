@@ -59,7 +59,7 @@ fn a_bundle_makes_every_stored_choice() {
     }
 }
 
-/// Entries are for one core, so the interpreter's are filed again under the host's.
+/// Entries are for one core, so the interpreter's are filed again under every core.
 #[test]
 fn a_plan_has_the_stored_tiles_and_blocks() {
     let sample: Tuning = SAMPLE.parse().unwrap();
@@ -78,7 +78,9 @@ fn a_plan_has_the_stored_tiles_and_blocks() {
         };
         let stored = sample.get(&problem, &interpreted()).unwrap();
         let mut tuning = Tuning::default();
-        tuning.insert(problem.clone(), &host, stored, "").unwrap();
+        for &core in Core::ALL {
+            tuning.insert(problem.clone(), &Cpu { core, ..host }, stored, "").unwrap();
+        }
 
         let tuned = described(&untuned.clone().with_tuning(tuning)).unwrap();
         assert_eq!(tuned, problem.explain(&host, stored, 1).unwrap()[0].choices);

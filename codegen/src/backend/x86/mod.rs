@@ -167,7 +167,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// Like [`emit`](Self::emit) but not inlined, for the rare instruction with its own width, a mask or an immediate.
+    /// One shared copy of [`emit`](Self::emit), for the rare instruction with its own width, a mask or an immediate.
     fn special(&mut self, instruction: Instruction) {
         self.emit(instruction);
     }
