@@ -44,34 +44,42 @@ pub(crate) fn check_expr(expr: &Expr, inputs: usize) -> Result<()> {
 }
 
 /// An `f32` in a descriptor, compared by its bits so that the descriptor can be a cache key.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(from = "f32", into = "f32")]
-pub(crate) struct Exact(u32);
+#[derive(Clone, Copy, derive_more::Debug, Serialize, Deserialize)]
+#[debug("{_0:?}")]
+pub(crate) struct Exact(f32);
 
 impl Exact {
     pub const fn new(value: f32) -> Exact {
-        Exact(value.to_bits())
+        Exact(value)
     }
 
     pub const fn get(self) -> f32 {
-        f32::from_bits(self.0)
+        self.0
+    }
+
+    fn identity(self) -> u32 {
+        self.0.to_bits()
     }
 }
 
-impl From<f32> for Exact {
-    fn from(value: f32) -> Exact {
-        Exact::new(value)
-    }
-}
+/// Makes a type that holds floats a cache key, by comparing and hashing what its `identity` method gives.
+macro_rules! compared_by_identity {
+    ($type:ty) => {
+        impl PartialEq for $type {
+            fn eq(&self, other: &Self) -> bool {
+                self.identity() == other.identity()
+            }
+        }
 
-impl From<Exact> for f32 {
-    fn from(exact: Exact) -> f32 {
-        exact.get()
-    }
-}
+        impl Eq for $type {}
 
-impl std::fmt::Debug for Exact {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.get().fmt(f)
-    }
+        impl std::hash::Hash for $type {
+            fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+                self.identity().hash(state);
+            }
+        }
+    };
 }
+pub(crate) use compared_by_identity;
+
+compared_by_identity!(Exact);

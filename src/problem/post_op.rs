@@ -1,6 +1,6 @@
 //! Element-wise steps that are fused into an operation's last store.
 
-use std::hash::{Hash, Hasher};
+use std::hash::Hash;
 
 use kernelsmith_codegen::Expr;
 use kernelsmith_codegen::generators::contract::{Epilogue, MAX_OPERANDS};
@@ -9,7 +9,7 @@ use kernelsmith_codegen::ir::Element;
 use kernelsmith_isa::as_text;
 use serde::{Deserialize, Serialize};
 
-use super::{Activation, Error, Exact, Result, Tensor, check_expr};
+use super::{Activation, Error, Exact, Result, Tensor, check_expr, compared_by_identity};
 
 const MAX_POST_OPS: usize = 32;
 /// One of the kernel's operands is kept for the old destination.
@@ -112,19 +112,7 @@ impl PostOp {
     }
 }
 
-impl PartialEq for PostOp {
-    fn eq(&self, other: &PostOp) -> bool {
-        self.identity() == other.identity()
-    }
-}
-
-impl Eq for PostOp {}
-
-impl Hash for PostOp {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.identity().hash(state);
-    }
-}
+compared_by_identity!(PostOp);
 
 /// A checked chain of post-ops.
 pub(crate) struct PostOps {

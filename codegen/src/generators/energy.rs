@@ -1,7 +1,5 @@
 //! Energy: for each slot of a Winograd tile, the sum of the squares of its channels.
 
-use std::fmt;
-
 use kernelsmith_isa::Capabilities;
 
 use super::lanes::sum_lanes;
@@ -21,7 +19,8 @@ pub mod argument {
 }
 
 /// The descriptor of such a kernel.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+#[display("energy_{slots}x{channels}")]
 pub struct Energy {
     /// The type of the channels and of the sums.
     pub element: Element,
@@ -73,11 +72,5 @@ impl Generator for Energy {
             self.one_vector(&mut b, image, table, to, rest);
         }
         b.finish()
-    }
-}
-
-impl fmt::Display for Energy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "energy_{}x{}", self.slots, self.channels)
     }
 }

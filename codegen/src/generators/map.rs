@@ -34,7 +34,8 @@ pub struct Map {
 }
 
 /// A [`Map`] that is a whole operation. It spends more code on its inner loop than one that serves another kernel.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+#[display("{map}")]
 pub struct LongMap {
     /// What to compute, and the kernel's arguments.
     pub map: Map,
@@ -241,11 +242,5 @@ impl fmt::Display for Map {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = if self.vectors().transposed.is_some() { "transpose" } else { "map" };
         write!(f, "{kind}_{}d_{}in", self.moving_axes().count(), self.inputs.len())
-    }
-}
-
-impl fmt::Display for LongMap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.map.fmt(f)
     }
 }

@@ -4,7 +4,6 @@
 //! vector share one, and their lanes are folded once a block.
 
 use std::f32::consts::LOG2_E;
-use std::fmt;
 
 use kernelsmith_isa::Capabilities;
 
@@ -24,7 +23,8 @@ const LEAST_POWER: f32 = -88.0;
 /// addresses of the maxima, the totals of the weights, and the factors by which earlier weights have now shrunk. Each
 /// of those has [`OnlineSoftmax::state`] elements. Maxima start at `f32::MIN`, so that a score of minus infinity
 /// always has weight zero. A NaN reaches its column's total.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+#[display("online_softmax_{row}")]
 pub struct OnlineSoftmax {
     /// The type of every tensor.
     pub element: Element,
@@ -138,11 +138,5 @@ impl Exp {
         let results = addresses.iter().map(exponential).collect();
         b.interleave(&starts);
         results
-    }
-}
-
-impl fmt::Display for OnlineSoftmax {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "online_softmax_{}", self.row)
     }
 }

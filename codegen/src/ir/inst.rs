@@ -1,5 +1,6 @@
 //! The instructions and their operands.
 
+use derive_more::{Display, From};
 use serde::{Deserialize, Serialize};
 
 use super::Element;
@@ -21,11 +22,13 @@ impl Reg {
 }
 
 /// A vector register.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
+#[display("v{_0}")]
 pub struct Vreg(pub u32);
 
 /// An index into [`Function::patterns`](super::Function::patterns).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
+#[display("p{_0}")]
 pub struct Pattern(pub u32);
 
 /// A typed pointer: a register plus a constant. Back ends accept any offset; the sum wraps.
@@ -82,7 +85,7 @@ pub enum Count {
 }
 
 /// A scalar operand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, From)]
 #[serde(rename_all = "snake_case")]
 pub enum Word {
     /// A register.
@@ -92,10 +95,11 @@ pub enum Word {
 }
 
 /// A vector operand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, From)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     /// A register.
+    #[from]
     Reg(Vreg),
     /// One lane of a register, in every lane. Only where the target has `lane_multiply`.
     Lane(Vreg, u8),
@@ -195,7 +199,8 @@ pub enum CacheLevel {
 }
 
 /// The signed test `less < greater`. At least one side is a register.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
+#[display("{less} < {greater}")]
 pub struct Condition {
     /// The left side.
     pub less: Word,
@@ -275,24 +280,6 @@ impl Inst {
     /// Whether an `End` closes it.
     pub(crate) fn opens_block(&self) -> bool {
         matches!(self, Inst::While { .. } | Inst::If { .. })
-    }
-}
-
-impl From<Reg> for Word {
-    fn from(reg: Reg) -> Word {
-        Word::Reg(reg)
-    }
-}
-
-impl From<i64> for Word {
-    fn from(value: i64) -> Word {
-        Word::Imm(value)
-    }
-}
-
-impl From<Vreg> for Source {
-    fn from(reg: Vreg) -> Source {
-        Source::Reg(reg)
     }
 }
 

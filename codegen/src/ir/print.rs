@@ -10,18 +10,6 @@ impl Display for Reg {
     }
 }
 
-impl Display for Vreg {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        write!(f, "v{}", self.0)
-    }
-}
-
-impl Display for Pattern {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        write!(f, "p{}", self.0)
-    }
-}
-
 /// An offset of zero and the type f32 go without saying.
 impl Display for Address {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
@@ -44,15 +32,6 @@ impl Display for Count {
     }
 }
 
-impl Display for Word {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        match self {
-            Word::Reg(reg) => reg.fmt(f),
-            Word::Imm(value) => value.fmt(f),
-        }
-    }
-}
-
 impl Display for Source {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match *self {
@@ -66,12 +45,6 @@ impl Display for Source {
                 value => write!(f, "{value:?}"),
             },
         }
-    }
-}
-
-impl Display for Condition {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        write!(f, "{} < {}", self.less, self.greater)
     }
 }
 

@@ -5,7 +5,7 @@
 use kernelsmith_codegen::Expr;
 use kernelsmith_codegen::generators::reduce::{Fold, Step};
 
-use super::job::{Home, Job, Operand, Work};
+use super::job::{Computation, Home, Job, Operand};
 
 /// A chunk has about this many contiguous elements.
 const CHUNK: usize = 8 << 10;
@@ -50,7 +50,8 @@ impl Statistic {
 impl<'a> Chunks<'a> {
     /// `None` unless the reduction is long.
     pub fn new(whole: &'a Job) -> Option<Chunks<'a>> {
-        let (extents, strides, reduced) = (&whole.extents, &whole.operands[0].strides, whole.kept..whole.extents.len());
+        let (extents, strides) = (&whole.extents, &whole.operands[0].strides);
+        let reduced = whole.kept..extents.len();
         if extents.contains(&0) || whole.size() < (8 * CHUNK) as f32 {
             return None;
         }
@@ -90,7 +91,7 @@ impl<'a> Chunks<'a> {
             strides[axis] = stride;
             stride * self.whole.extents[axis]
         });
-        Operand { home: Home::Scratch, offset: (statistic * self.count() + chunk) * results, strides }
+        Operand { offset: (statistic * self.count() + chunk) * results, ..Operand::new(Home::Scratch, strides) }
     }
 
     /// The distance between the summaries of neighbouring chunks.
@@ -115,8 +116,8 @@ impl<'a> Chunks<'a> {
         let summaries = (0..statistics.len()).map(|statistic| over_chunks(self.summary(statistic, 0), self.results()));
         let operands = summaries.chain(targets.iter().map(|target| over_chunks(target.clone(), 0))).collect();
         let folds = statistics.iter().map(|statistic| Step::Fold(statistic.fold, statistic.of_summary.clone(), None));
-        let work = Work::reduce(folds.chain(finish.iter().cloned()).collect());
-        let merge = Job::new([&self.whole.extents[..kept], &[self.count()]].concat(), kept, operands, work);
+        let computation = Computation::reduce(folds.chain(finish.iter().cloned()).collect());
+        let merge = Job::new([&self.whole.extents[..kept], &[self.count()]].concat(), kept, operands, computation);
         vec![self.summarise(sources, statistics), vec![merge]]
     }
 
@@ -134,29 +135,27 @@ impl<'a> Chunks<'a> {
         let clearing = statistics.iter().enumerate().filter(|_| has_bands).map(|(index, statistic)| {
             let (extents, mut operand) = ([&[self.count()], &whole.extents[..kept]].concat(), summary(index, 0));
             operand.strides.truncate(1 + kept);
-            Job::new(extents, 1 + kept, vec![operand], Work::Map(statistic.empty.into()))
+            Job::new(extents, 1 + kept, vec![operand], Computation::Map(statistic.empty.into()))
         });
 
-        let work = Work::reduce(absorb(sources, statistics, has_bands));
-        let part = |[start, chunks, bands, rows]: [usize; 4]| {
+        let computation = Computation::reduce(absorb(sources, statistics, has_bands));
+        // The job for so many chunks from `start`, each of so many bands of so many rows.
+        let part = |start: usize, chunks: usize, bands: usize, rows: usize| {
             let mut extents = arrange(chunks, &whole.extents, bands);
             extents[2 + axis] = rows;
-            let elements = whole.operands[..sources].iter().map(|Operand { home, offset, strides }| Operand {
-                home: *home,
-                offset: offset + start * strides[axis],
-                strides: arrange(length * strides[axis], strides, band * strides[axis]),
+            let elements = whole.operands[..sources].iter().map(|source| Operand {
+                offset: source.offset + start * source.strides[axis],
+                strides: arrange(length * source.strides[axis], &source.strides, band * source.strides[axis]),
+                ..*source
             });
             let operands = elements.chain((0..statistics.len()).map(|index| summary(index, start / length))).collect();
-            let job = Job::new(extents, 2 + kept, operands, work.clone());
+            let job = Job::new(extents, 2 + kept, operands, computation.clone());
             Job { corner: vec![start / length], independent: 1 + kept, ..job }
         };
-        // The whole chunks, the whole bands after them, and the rest.
-        let parts = [
-            [0, extent / length, length / band, band],
-            [extent - extent % length, 1, extent % length / band, band],
-            [extent - extent % band, 1, 1, extent % band],
-        ];
-        clearing.chain(parts.into_iter().filter(|part| !part[1..].contains(&0)).map(part)).collect()
+        let whole_chunks = part(0, extent / length, length / band, band);
+        let whole_bands = part(extent - extent % length, 1, extent % length / band, band);
+        let rest = part(extent - extent % band, 1, 1, extent % band);
+        clearing.chain([whole_chunks, whole_bands, rest].into_iter().filter(|job| !job.extents.contains(&0))).collect()
     }
 }
 

@@ -1,7 +1,5 @@
 //! A user's generated kernel in the form that a manifest can keep.
 
-use std::fmt;
-
 use kernelsmith_codegen::generators::Generator;
 use kernelsmith_codegen::ir::Function;
 use kernelsmith_isa::{Capabilities, Isa};
@@ -24,7 +22,8 @@ pub struct CustomCode {
 }
 
 /// A generator that has already run.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+#[display("written")]
 struct Written(Function);
 
 impl Custom {
@@ -60,11 +59,5 @@ impl Descriptor for CustomCode {
 impl Generator for Written {
     fn generate(&self, _: Capabilities) -> Function {
         self.0.clone()
-    }
-}
-
-impl fmt::Display for Written {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("written")
     }
 }

@@ -13,7 +13,7 @@ use kernelsmith_isa::Capabilities;
 use serde::{Deserialize, Serialize};
 
 use super::elementwise::input_names;
-use super::job::{Home, Job, Operand, Work};
+use super::job::{Computation, Home, Job, Operand};
 use super::plan::{Lowered, operation};
 use super::{Elementwise, tensor};
 use crate::problem::{Error, Layout, PostOp, Result, Spans, check_expr};
@@ -63,7 +63,8 @@ pub struct Custom {
 }
 
 /// A user's generator, whatever its type, under its registered name.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+#[display("custom_{name}")]
 pub(super) struct RowKernel {
     pub name: String,
     pub rows: Rows,
@@ -154,7 +155,7 @@ impl Custom {
         let matrix = |name, &width: &usize| tensor(name, &[self.rows, width], &Layout::ChannelsFirst);
         let widths = Home::output_then_inputs().zip([output].into_iter().chain(inputs));
         let operands = widths.map(|(home, &width)| Operand::new(home, vec![width])).collect();
-        let job = Job::new(vec![self.rows], 1, operands, Work::Custom(self.kernel.clone()));
+        let job = Job::new(vec![self.rows], 1, operands, Computation::Custom(self.kernel.clone()));
         let inputs = input_names(inputs.len())?.iter().zip(inputs).map(|(&name, width)| matrix(name, width));
         let (inputs, output) = (inputs.collect::<Result<_>>()?, matrix("the output", output)?);
         Ok(Lowered { inputs, output, stages: vec![vec![job]], allows_in_place: false })
@@ -170,12 +171,6 @@ impl RowKernel {
 impl Generator for RowKernel {
     fn generate(&self, capabilities: Capabilities) -> Function {
         self.generator.0.write(capabilities)
-    }
-}
-
-impl fmt::Display for RowKernel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "custom_{}", self.name)
     }
 }
 

@@ -4,7 +4,7 @@ use kernelsmith_codegen::Expr;
 use kernelsmith_isa::as_text;
 use serde::{Deserialize, Serialize};
 
-use super::job::{Home, Job, Operand, Work};
+use super::job::{Computation, Home, Job, Operand};
 use super::plan::{Lowered, operation};
 use super::tensor;
 use crate::plan::Key;
@@ -89,7 +89,7 @@ impl Elementwise {
 
         let operands = Home::output_then_inputs().zip([&output].into_iter().chain(&inputs));
         let operands = operands.map(|(home, tensor)| Operand::of(home, tensor, shape.len())).collect();
-        let job = Job::merged(&shape, |_| false, operands, Work::Map(self.expr.clone()));
+        let job = Job::merged(&shape, |_| false, operands, Computation::Map(self.expr.clone()));
         Ok(Lowered { inputs, output, stages: vec![vec![job]], allows_in_place: true })
     }
 }

@@ -7,7 +7,7 @@ use kernelsmith_codegen::Expr;
 use kernelsmith_codegen::generators::reduce::{Rescue, Step};
 
 use super::custom::RowKernel;
-use crate::problem::{Tensor, merge_axes};
+use crate::problem::{Element, Tensor, merge_axes};
 
 /// Where an operand is.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,13 +25,14 @@ pub(super) enum Home {
 #[derive(Clone, Debug)]
 pub(super) struct Operand {
     pub home: Home,
+    pub element: Element,
     /// Of the box's corner, in elements.
     pub offset: usize,
     pub strides: Vec<usize>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Work {
+pub(super) enum Computation {
     /// The first operand is the output, and the expression's inputs follow.
     Map(Expr),
     Reduce(Arc<Folds>),
@@ -59,7 +60,7 @@ pub(super) struct Job {
     /// Tasks may split the axes before this.
     pub independent: usize,
     pub operands: Vec<Operand>,
-    pub work: Work,
+    pub computation: Computation,
 }
 
 impl Home {
@@ -70,18 +71,20 @@ impl Home {
 }
 
 impl Operand {
+    /// One of floats.
     pub fn new(home: Home, strides: Vec<usize>) -> Operand {
-        Operand { home, offset: 0, strides }
+        Operand { home, element: Element::F32, offset: 0, strides }
     }
 
     /// A tensor whose axes are the last of `rank`. It broadcasts along the others, and where its extent is 1.
     pub fn of(home: Home, tensor: &Tensor, rank: usize) -> Operand {
-        Operand::new(home, [vec![0; rank - tensor.shape().len()], tensor.steps()].concat())
+        let strides = [vec![0; rank - tensor.shape().len()], tensor.steps()].concat();
+        Operand { home, element: tensor.element(), offset: 0, strides }
     }
 }
 
-impl Work {
-    pub fn reduce(steps: Vec<Step>) -> Work {
+impl Computation {
+    pub fn reduce(steps: Vec<Step>) -> Computation {
         Folds::new(steps, None).into()
     }
 }
@@ -92,20 +95,26 @@ impl Folds {
     }
 }
 
-impl From<Folds> for Work {
-    fn from(folds: Folds) -> Work {
-        Work::Reduce(Arc::new(folds))
+impl From<Folds> for Computation {
+    fn from(folds: Folds) -> Computation {
+        Computation::Reduce(Arc::new(folds))
     }
 }
 
 impl Job {
-    pub fn new(extents: Vec<usize>, kept: usize, operands: Vec<Operand>, work: Work) -> Job {
-        Job { extents, corner: Vec::new(), kept, independent: kept, operands, work }
+    pub fn new(extents: Vec<usize>, kept: usize, operands: Vec<Operand>, computation: Computation) -> Job {
+        Job { extents, corner: Vec::new(), kept, independent: kept, operands, computation }
     }
 
     /// A job on the fewest axes that do. The kept ones come first, and both kinds are in the first operand's order.
-    pub fn merged(shape: &[usize], is_reduced: impl Fn(usize) -> bool, mut operands: Vec<Operand>, work: Work) -> Job {
-        let (mut extents, mut order): (_, Vec<usize>) = (shape.to_vec(), (0..shape.len()).collect());
+    pub fn merged(
+        shape: &[usize],
+        is_reduced: impl Fn(usize) -> bool,
+        mut operands: Vec<Operand>,
+        computation: Computation,
+    ) -> Job {
+        let mut extents = shape.to_vec();
+        let mut order: Vec<usize> = (0..shape.len()).collect();
         order.sort_by_key(|&axis| (is_reduced(axis), Reverse(operands[0].strides[axis])));
         let mut strides: Vec<&mut [usize]> = operands.iter_mut().map(|operand| &mut operand.strides[..]).collect();
         for axes in order.chunk_by(|&outer, &inner| is_reduced(outer) == is_reduced(inner)) {
@@ -114,7 +123,7 @@ impl Job {
         order.retain(|&axis| extents[axis] != 1);
         let pick = |values: &[usize]| order.iter().map(|&axis| values[axis]).collect();
         operands.iter_mut().for_each(|operand| operand.strides = pick(&operand.strides));
-        Job::new(pick(&extents), order.partition_point(|&axis| !is_reduced(axis)), operands, work)
+        Job::new(pick(&extents), order.partition_point(|&axis| !is_reduced(axis)), operands, computation)
     }
 
     pub fn start(&self, axis: usize) -> usize {
@@ -129,6 +138,11 @@ impl Job {
     /// Indices of the reduced axes.
     pub fn terms(&self) -> f32 {
         self.extents[self.kept..].iter().map(|&extent| extent.max(1) as f32).product()
+    }
+
+    /// The size of an element of the first operand, which sets the pace through memory.
+    pub fn element_bytes(&self) -> usize {
+        self.operands[0].element.bytes()
     }
 
     /// The strides on `axis` of the operands that are in memory.

@@ -4,11 +4,10 @@ use kernelsmith_codegen::generators::Generator;
 use kernelsmith_codegen::generators::map::{LongMap, Map};
 use kernelsmith_codegen::generators::reduce::Reduce;
 
-use super::job::{Home, Job, Work};
+use super::job::{Computation, Home, Job};
 use super::split::Split;
 use crate::plan::cost::Machine;
 use crate::plan::{KernelId, KernelList};
-use crate::problem::Element;
 
 /// The kernels so far, so that jobs with equal descriptors share one.
 #[derive(Default)]
@@ -32,15 +31,16 @@ impl Kernels {
             let is_fixed = |axis| !is_variable(axis) && split.is_none_or(|split| split.axis != axis);
             job.extents.iter().enumerate().map(|(axis, &extent)| is_fixed(axis).then_some(extent)).collect()
         };
-        let (element, mut tensors) = (Element::F32, job.operands.iter().map(|operand| operand.strides.clone()));
-        match &job.work {
-            Work::Map(expr) => {
+        let element = job.operands[0].element;
+        let mut tensors = job.operands.iter().map(|operand| operand.strides.clone());
+        match &job.computation {
+            Computation::Map(expr) => {
                 // One kernel serves every length of a flat map.
                 let (extents, output) = (extents(&|_| job.extents.len() == 1), tensors.next().unwrap_or_default());
                 let map = Map { element, extents, output, inputs: tensors.collect(), expr: expr.clone() };
                 once(&mut self.maps, &mut self.list, LongMap { map, traffic: job.traffic(machine) })
             }
-            Work::Reduce(folds) => {
+            Computation::Reduce(folds) => {
                 let reduce = Reduce {
                     element,
                     extents: extents(&|axis| folds.is_variable && axis >= job.kept),
@@ -55,7 +55,7 @@ impl Kernels {
                 };
                 once(&mut self.reductions, &mut self.list, reduce)
             }
-            Work::Custom(kernel) => self.list.add(kernel.clone()),
+            Computation::Custom(kernel) => self.list.add(kernel.clone()),
         }
     }
 }

@@ -5,7 +5,7 @@ use kernelsmith_codegen::generators::reduce::{Fold, Step};
 use serde::{Deserialize, Serialize};
 
 use super::chunks::{Chunks, Statistic};
-use super::job::{Home, Job, Operand, Work};
+use super::job::{Computation, Home, Job, Operand};
 use super::moments::normalise;
 use super::plan::{Lowered, operation};
 use super::{Layouts, axis_set, layouts, only, tensor};
@@ -88,7 +88,7 @@ impl Softmax {
         };
         let sum = Step::Fold(Fold::Sum, (x - Step::value(0)).exp(), saved);
         let steps = vec![maximum, sum, Step::Derive(self.scale()), Step::StoreEach(OUTPUT, result)];
-        let mut lowered = self.rows.lower(&[], |_| Work::reduce(steps))?;
+        let mut lowered = self.rows.lower(&[], |_| Computation::reduce(steps))?;
         let whole = &lowered.stages[0][0];
         if let Some(chunks) = Chunks::new(whole).filter(Chunks::saves_traffic) {
             lowered.stages = self.in_chunks(whole, &chunks);
@@ -118,7 +118,12 @@ impl Softmax {
         let mut stages = chunks.stages(1, &statistics, &finish, &[]);
         let [input, output] = [0, OUTPUT].map(|operand| whole.operands[operand].clone());
         let operands = vec![output, input, chunks.summary(0, 0), chunks.summary(1, 0)];
-        stages.push(vec![Job::merged(&whole.extents, |_| false, operands, Work::Map(self.result(&x, second, third)))]);
+        stages.push(vec![Job::merged(
+            &whole.extents,
+            |_| false,
+            operands,
+            Computation::Map(self.result(&x, second, third)),
+        )]);
         stages
     }
 }
@@ -164,8 +169,8 @@ impl Rows {
         Rows { shape: shape.to_vec(), axes: axes.to_vec(), layouts: Layouts::ROW_MAJOR }
     }
 
-    /// `work` gets the number of elements in a row.
-    fn lower(&self, parameters: &[&'static str], work: impl FnOnce(f32) -> Work) -> Result<Lowered> {
+    /// `computation` gets the number of elements in a row.
+    fn lower(&self, parameters: &[&'static str], computation: impl FnOnce(f32) -> Computation) -> Result<Lowered> {
         let (rank, is_reduced) = (self.shape.len(), axis_set(&self.axes, self.shape.len())?);
         let (input, output) = self.layouts.tensors(&self.shape, &self.shape)?;
         let row = only(&self.shape, &is_reduced, true);
@@ -175,8 +180,8 @@ impl Rows {
         let mut operands: Vec<_> =
             (0..).zip(&inputs).map(|(i, input)| Operand::of(Home::Input(i), input, rank)).collect();
         operands.insert(OUTPUT, Operand::of(Home::Output(0), &output, rank));
-        let work = work(row.iter().product::<usize>() as f32);
-        let job = Job::merged(&self.shape, |axis| is_reduced[axis], operands, work);
+        let computation = computation(row.iter().product::<usize>() as f32);
+        let job = Job::merged(&self.shape, |axis| is_reduced[axis], operands, computation);
         Ok(Lowered { inputs, output, stages: vec![vec![job]], allows_in_place: true })
     }
 }

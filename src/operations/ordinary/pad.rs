@@ -1,16 +1,16 @@
 //! Padding: a copy of the middle, and one job for each piece of the border.
 
-use std::hash::{Hash, Hasher};
+use std::hash::Hash;
 use std::mem::discriminant;
 
 use kernelsmith_codegen::Expr;
 use serde::{Deserialize, Serialize};
 
-use super::job::{Home, Job, Operand, Work};
+use super::job::{Computation, Home, Job, Operand};
 use super::plan::{Lowered, operation};
 use super::{Layouts, layouts};
 use crate::plan::Key;
-use crate::problem::{Error, Exact, Result, check_rank, merge_axes};
+use crate::problem::{Error, Exact, Result, check_rank, compared_by_identity, merge_axes};
 
 /// Where the border is made from the input, each padded axis triples its pieces.
 const MAX_COPIED_AXES: usize = 4;
@@ -94,7 +94,7 @@ impl Pad {
         let is_plain = |axis: &usize| self.padding[*axis] == (0, 0);
         merge_axes(output.memory_order().into_iter().filter(is_plain), &mut extents, &mut [&mut to, &mut from]);
         let operands = vec![Operand::new(Home::Output(0), to), Operand::new(Home::Input(0), from)];
-        let middle = Job::new(extents, shape.len(), operands, Work::Map(Expr::input(0)));
+        let middle = Job::new(extents, shape.len(), operands, Computation::Map(Expr::input(0)));
 
         // Pad one axis at a time, from the innermost, so that the longest pieces of a constant border are contiguous.
         let mut jobs = vec![Job { corner: vec![0; shape.len()], ..middle }];
@@ -118,7 +118,7 @@ impl Pad {
         let (first, direction) = match self.mode {
             PadMode::Constant(value) => {
                 job.operands.truncate(1);
-                return placed(Job { work: Work::Map(value.into()), ..job }, axis, (start, length));
+                return placed(Job { computation: Computation::Map(value.into()), ..job }, axis, (start, length));
             }
             PadMode::Reflect => (if start == 0 { length } else { edge.wrapping_sub(1) }, -1),
             PadMode::Replicate => (edge, 0_isize),
@@ -144,16 +144,4 @@ impl PadMode {
     }
 }
 
-impl PartialEq for PadMode {
-    fn eq(&self, other: &PadMode) -> bool {
-        self.identity() == other.identity()
-    }
-}
-
-impl Eq for PadMode {}
-
-impl Hash for PadMode {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.identity().hash(state);
-    }
-}
+compared_by_identity!(PadMode);

@@ -136,7 +136,7 @@ impl Reduce {
                 // The summaries cannot undo an overflow, so a last stage looks at the stored means.
                 if let rescue @ Some(_) = rescue(Step::value(0)) {
                     let review = vec![Step::Derive(Expr::input(count)), Step::Store(count, Step::value(0))];
-                    stages.push(vec![Job { work: Folds::new(review, rescue).into(), ..job }]);
+                    stages.push(vec![Job { computation: Folds::new(review, rescue).into(), ..job }]);
                 }
                 stages
             }

@@ -32,7 +32,9 @@ struct Stage {
 
 impl Schedule {
     pub fn new(stages: Vec<Vec<Job>>, cpu: &Cpu) -> (Schedule, KernelList) {
-        let (machine, mut kernels, mut scratch) = (Machine::new(cpu), Kernels::default(), ScratchLayout::default());
+        let machine = Machine::new(cpu);
+        let mut kernels = Kernels::default();
+        let mut scratch = ScratchLayout::default();
         let reach = |job: &Job, operand: &Operand| -> usize {
             let last: usize =
                 job.extents.iter().zip(&operand.strides).map(|(extent, stride)| (extent - 1) * stride).sum();
@@ -61,21 +63,23 @@ impl Stage {
     unsafe fn run(&self, call: &Call, part: Option<(usize, Range<usize>)>) {
         for (job, kernel) in &self.jobs {
             let mut extents: ArrayVec<usize, { MAX_RANK + 2 }> = job.extents.iter().copied().collect();
+            // The elements of `axis` that come before the range.
             let mut skipped = None;
             if let Some((axis, range)) = &part {
-                let (first, start) = (job.start(*axis), range.start.max(job.start(*axis)));
-                let end = range.end.min(first + job.extents[*axis]);
-                if end <= start {
+                let first = job.start(*axis);
+                let shared = range.start.max(first)..range.end.min(first + job.extents[*axis]);
+                if shared.is_empty() {
                     continue;
                 }
-                (extents[*axis], skipped) = (end - start, Some((*axis, start - first)));
+                extents[*axis] = shared.len();
+                skipped = Some((*axis, shared.start - first));
             }
             let address = |operand: &Operand| {
                 let home = match &operand.home {
                     Home::Input(input) => call.tensors.inputs[*input],
                     Home::Output(output) => call.tensors.sink[*output],
-                    Home::Scratch => call.common.holding(Element::F32),
-                    Home::Positions => RawAddress::NULL.holding(Element::F32),
+                    Home::Scratch => call.common.holding(operand.element),
+                    Home::Positions => RawAddress::NULL.holding(operand.element),
                     Home::Constant(value) => Address::of(std::slice::from_ref(value)),
                 };
                 home.plus(operand.offset)

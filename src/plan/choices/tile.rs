@@ -1,26 +1,18 @@
 //! The decisions that make a register tile.
 
-use kernelsmith_codegen::generators::contract::{Product, Tile};
+use kernelsmith_codegen::generators::contract::Tile;
 
 use super::{Chooser, Label};
 use crate::plan::cost::{Contraction, Machine, cheapest_first};
 use crate::problem::Result;
 
 const LABELS: &[Label<Tile>] = &[
-    ("product", |tile| product_name(tile.product).into()),
+    ("product", |tile| tile.product.to_string()),
     ("lanes", |tile| tile.lanes.to_string()),
     ("held-taps", |tile| tile.taps.to_string()),
     ("columns", |tile| tile.columns.to_string()),
     ("rows", |tile| tile.rows.to_string()),
 ];
-
-fn product_name(product: Product) -> &'static str {
-    match product {
-        Product::Outer => "outer",
-        Product::Grouped { .. } => "grouped",
-        Product::Dot => "dot",
-    }
-}
 
 impl Chooser {
     /// `best`, or any other tile that fits the registers for one of the `contractions`.

@@ -2,6 +2,7 @@
 //!
 //! Arithmetic wraps, because a kernel's origin may lie outside the tensor that it reads.
 
+use super::offset;
 use crate::problem::{Element, Scalar};
 
 /// The address of an element, which knows its type, so that offsets and strides are counted in elements.
@@ -90,8 +91,4 @@ impl Address {
         // SAFETY: as the caller promises, and `pointer` checks the type.
         unsafe { std::slice::from_raw_parts_mut(self.pointer(), len) }
     }
-}
-
-fn offset(index: &[usize], strides: &[usize]) -> usize {
-    index.iter().zip(strides).map(|(index, stride)| index.wrapping_mul(*stride)).fold(0, usize::wrapping_add)
 }

@@ -30,6 +30,11 @@ pub(super) fn split(units: usize, workers: usize) -> (usize, impl Fn(usize) -> R
     (tasks, range)
 }
 
+/// How far `index` is from the start of a tensor. It wraps, so that either may hold two's complements.
+pub(crate) fn offset(index: &[usize], strides: &[usize]) -> usize {
+    index.iter().zip(strides).map(|(index, stride)| index.wrapping_mul(*stride)).fold(0, usize::wrapping_add)
+}
+
 /// The position of element number `index` in a row-major box.
 pub(crate) fn unravel<const N: usize>(mut index: usize, extents: [usize; N]) -> [usize; N] {
     let mut position = [0; N];

@@ -113,7 +113,7 @@ impl Pool {
         match system::reserve(bytes) {
             Ok(start) => Ok(Pool {
                 page: system::protection_bytes().unwrap_or(SLOT_BYTES),
-                free: RangeSet::from([start..start + bytes]),
+                free: std::iter::once(start..start + bytes).collect(),
                 window: 0..0,
             }),
             Err(_) if bytes > 1 << 24 => Pool::new(bytes / 4),

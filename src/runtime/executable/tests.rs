@@ -40,7 +40,7 @@ fn code_runs_on_other_threads_while_its_neighbours_come_and_go() {
 fn pool_of_large_pages(bytes: usize) -> Pool {
     let page = 64 << 10;
     let start = system::reserve(bytes + page).unwrap().next_multiple_of(page);
-    Pool { page, free: RangeSet::from([start..start + bytes]), window: 0..0 }
+    Pool { page, free: std::iter::once(start..start + bytes).collect(), window: 0..0 }
 }
 
 #[cfg(target_os = "linux")]

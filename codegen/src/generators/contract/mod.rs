@@ -70,12 +70,14 @@ pub mod argument {
 }
 
 /// How the elements of A meet the lanes of a vector.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Product {
     /// One element of A multiplies a vector of columns.
     Outer,
     /// Each `outputs` columns have `inputs` elements of A's row to themselves, and a vector holds whole groups.
     /// The depth is at most `inputs`. With one of each, this is depthwise convolution.
+    #[display("grouped")]
     Grouped {
         /// Elements of A in a group.
         inputs: usize,
@@ -275,12 +277,8 @@ impl Generator for Contract {
 
 impl fmt::Display for Contract {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let product = match self.tile.product {
-            Product::Outer => "outer",
-            Product::Grouped { .. } => "grouped",
-            Product::Dot => "dot",
-        };
-        write!(f, "contract_{product}_{}x{}_n{}_k{}", self.tile.rows, self.tile.columns, self.columns, self.depth)?;
+        let Tile { product, rows, columns, .. } = self.tile;
+        write!(f, "contract_{product}_{rows}x{columns}_n{}_k{}", self.columns, self.depth)?;
         f.write_str(if self.any_rows { "_any_rows" } else { "" })
     }
 }

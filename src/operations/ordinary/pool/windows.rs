@@ -5,7 +5,8 @@ use std::ops::Range;
 use kernelsmith_codegen::Expr;
 
 use super::Pool;
-use crate::operations::ordinary::job::{Folds, Home, Job, Operand, Work};
+use crate::operations::ordinary::job::{Computation, Folds, Home, Job, Operand};
+use crate::plan::offset;
 use crate::problem::{Element, Error, Result, Tensor, check_extent, check_rank, merge_axes};
 
 const MAX_BOXES: usize = 1 << 16;
@@ -120,8 +121,8 @@ impl Windows {
         let kept = 2 + self.axes.len();
         let scatters = folds.steps.iter().any(|step| step.target() == Some(0));
         let owns_gaps = (2..kept).rfind(|&axis| scatters && self.source.steps()[axis] == 1);
-        let work = |is_variable| Work::from(Folds { is_variable, owns_gaps, ..folds.clone() });
-        let (inside, clipped) = (work(false), work(true));
+        let computation = |is_variable| Computation::from(Folds { is_variable, owns_gaps, ..folds.clone() });
+        let (inside, clipped) = (computation(false), computation(true));
         let (planes, strides) = self.strides(roles);
 
         let boxes = self.axes.iter().fold(vec![Vec::new()], |boxes: Vec<Vec<&Run>>, axis| {
@@ -141,17 +142,13 @@ impl Windows {
                     Role::Destination(home) | Role::Saved(home) => (home, &corner),
                     Role::Divisor => (Home::Constant(runs.iter().map(|run| run.counted as f32).product()), &corner),
                 };
-                let offset = index
-                    .iter()
-                    .zip(strides)
-                    .fold(0, |sum: usize, (i, stride)| sum.wrapping_add(i.wrapping_mul(*stride)));
-                Operand { home, offset, strides: self.over_windows(*role, strides) }
+                Operand { offset: offset(index, strides), ..Operand::new(home, self.over_windows(*role, strides)) }
             };
             let operands = roles.iter().zip(&strides).map(operand).collect();
             let extents = runs.iter().map(|run| run.outputs.len()).chain(runs.iter().map(|run| run.taps.len()));
             let is_inside = runs.iter().zip(&self.axes).all(|(run, axis)| run.taps.len() == axis.kernel);
-            let work = if is_inside { inside.clone() } else { clipped.clone() };
-            let job = Job::new(planes.into_iter().chain(extents).collect(), kept, operands, work);
+            let computation = if is_inside { inside.clone() } else { clipped.clone() };
+            let job = Job::new(planes.into_iter().chain(extents).collect(), kept, operands, computation);
             Job { corner, independent: if scatters { 2 } else { kept }, ..job }
         };
         boxes.into_iter().map(job).collect()
@@ -163,7 +160,7 @@ impl Windows {
         let (mut extents, mut strides) = ([&planes, &self.source.shape()[2..]].concat(), strides.swap_remove(0));
         merge_axes(2..extents.len(), &mut extents, &mut [&mut strides]);
         let (rank, operand) = (extents.len(), Operand::new(Home::Output(0), strides));
-        Job::new(extents, rank, vec![operand], Work::Map(Expr::from(0.0)))
+        Job::new(extents, rank, vec![operand], Computation::Map(Expr::from(0.0)))
     }
 
     /// The extents of batch and channels, merged if they can be, and each role's strides on those and on space.

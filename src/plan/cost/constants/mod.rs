@@ -12,6 +12,8 @@ mod gradient;
 #[allow(unused_imports)]
 pub(crate) use self::{conv::*, gemm::*, gradient::*};
 
+use std::ops::Range;
+
 // Calls and threads
 
 /// Calling a kernel, with the work of finding its arguments. Fitted.
@@ -28,6 +30,8 @@ pub const OVERLAP_LOSS: f32 = 0.15;
 
 // Caches
 
+/// Hardware prefetchers follow a stream only within the smallest page. Counted.
+pub const PAGE_BYTES: usize = 4096;
 /// A cache starts to miss when the working set is this share of it. Fitted.
 pub const FIRST_MISS_FULLNESS: f32 = 0.3;
 /// It always misses once the working set has grown by this share more, which is a little after it is full. Fitted.
@@ -42,3 +46,18 @@ pub const ALIASING_LINES: usize = 8;
 pub const LEAST_STREAM_RATE: usize = 64;
 /// Up to this depth, results take about as long to write as to compute, so they are best written row by row. Fitted.
 pub const SHALLOW_DEPTH: usize = 48;
+
+// Maps and reductions
+
+/// Each further load that a strided vector takes, with the shuffle that merges it. Estimated.
+pub const GATHERED_LOAD_INSTRUCTIONS: f32 = 1.5;
+/// Folding a vector's lanes: a permutation and an operation for each of four halvings. Counted.
+pub const LANE_FOLD_INSTRUCTIONS: f32 = 8.0;
+/// What a reduction's pass takes for each vector besides its expression: a load, and a fold or a store. Counted.
+pub const PASS_INSTRUCTIONS: usize = 2;
+/// The shortest row that is written past the caches. Its ends, which share cache lines with others, are not. Estimated.
+pub const STREAMED_ROW_BYTES: usize = 2 << 10;
+/// Up to this length, a reduced row is bound by the latency of folding its lanes. Estimated.
+pub const SHORT_ROW_VECTORS: usize = 16;
+/// The lengths at which a reduced row has pages of its own, and several still fit the second-level cache. Estimated.
+pub const STREAM_ROW_BYTES: Range<f32> = 16_384.0..131_072.0;
