@@ -1,26 +1,38 @@
 //! Checks, times and explains kernelsmith's kernels from benchdnn command lines.
 //!
 //! This library is the `kernelsmith` program, which the fuzzer calls too. It has no stable interface.
+//!
+//! Its modules are floors, and each uses only those below it:
+//!
+//! | Floor | Holds |
+//! |---|---|
+//! | `commands` | `explain`, `dump`, `tune` and the others that benchdnn lacks |
+//! | `session` | the walk through a command line |
+//! | `output` | status lines, timing rows and the summary |
+//! | `drivers` | each kind of problem, from its descriptor and options to an operation |
+//! | `run` | what each mode does with an operation |
+//! | `operation` | running, timing and checking one operation |
+//! | `syntax` | the grammar of command lines and batch files |
+//! | `base` | errors, limits and reading files |
 
+mod base;
 mod commands;
 mod drivers;
-mod limits;
-mod report;
+mod operation;
+mod output;
 mod run;
 mod session;
-mod stop;
 mod syntax;
-mod text_file;
 
 use std::error::Error;
 use std::process::ExitCode;
 
 use kernelsmith::{Context, Threads};
 
-use crate::report::say;
-use crate::run::Machine;
+use crate::base::stop::failure;
+use crate::commands::Machine;
+use crate::output::say;
 use crate::session::Session;
-use crate::stop::failure;
 
 const HELP: &str = include_str!("help.txt").trim_ascii_end();
 

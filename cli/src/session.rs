@@ -4,14 +4,14 @@ use std::cell::RefCell;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use crate::drivers::{DRIVERS, Driver};
-use crate::limits::MAX_CASES;
-use crate::report::{Case, Report};
+use crate::base::limits::MAX_CASES;
+use crate::base::stop::{Fault, Result, Stop, bad_option, malformed};
+use crate::drivers::{Case, DRIVERS, Driver};
+use crate::output::Log;
+use crate::run::options::{Mode, Options};
 use crate::run::{Job, Outcome, Visitor};
-use crate::stop::{Fault, Result, Stop, bad_option, malformed};
 use crate::syntax::filters::Filters;
 use crate::syntax::input::Input;
-use crate::syntax::options::{Mode, Options};
 use crate::syntax::settings::{Choice, Settings};
 use crate::syntax::token::Token;
 
@@ -21,7 +21,7 @@ pub struct Session<'a> {
     driver: Option<(&'static Driver, Settings)>,
     /// Takes each problem, whatever the mode.
     visitor: Option<RefCell<&'a mut Visitor<'a>>>,
-    report: Report,
+    log: Log,
 }
 
 /// Hands each problem to `visitor`. It is a failure if there is none, or if any is skipped.
@@ -37,7 +37,7 @@ impl<'a> Session<'a> {
             options: Options::default(),
             driver: None,
             visitor: visitor.map(RefCell::new),
-            report: Report::default(),
+            log: Log::default(),
         }
     }
 
@@ -55,14 +55,14 @@ impl<'a> Session<'a> {
         }
         if let Some(option) = unused_option {
             eprintln!("warning: no problem follows {option}; options apply only to the problems after them");
-        } else if self.report.tests == 0 {
+        } else if self.log.tests == 0 {
             eprintln!("warning: no problem was given, or none matched");
         }
         if self.visitor.is_none() {
-            self.report.summarise(&self.options, start);
+            self.log.summarise(&self.options, start);
         }
-        let is_incomplete = self.visitor.is_some() && (self.report.skipped > 0 || self.report.tests == 0);
-        ExitCode::from(u8::from(is_incomplete || !self.report.failures.is_empty()))
+        let is_incomplete = self.visitor.is_some() && (self.log.skipped > 0 || self.log.tests == 0);
+        ExitCode::from(u8::from(is_incomplete || !self.log.failures.is_empty()))
     }
 
     fn take(&mut self, token: &str) -> Result<()> {
@@ -75,6 +75,9 @@ impl<'a> Session<'a> {
         let option = token.strip_prefix("--").unwrap_or(token);
         if let Some(driver) = DRIVERS.iter().find(|driver| driver.name == option) {
             return self.reset(driver);
+        }
+        if let Some(text) = option.strip_prefix("perf-template=") {
+            return self.log.set_template(text);
         }
         if let Some((name, value)) = option.split_once('=')
             && self.options.set(name, value)?
@@ -105,7 +108,7 @@ impl<'a> Session<'a> {
     }
 
     fn run_problem(&mut self, text: &str) -> Result<()> {
-        let Self { options, report, visitor, .. } = self;
+        let Self { options, log, visitor, .. } = self;
         let Some((driver, settings)) = &self.driver else { return Err(malformed(text, no_driver())) };
         let cases = settings.combinations().saturating_mul(options.environment.combinations());
         if cases.saturating_mul(options.repeats) > MAX_CASES {
@@ -121,10 +124,10 @@ impl<'a> Session<'a> {
                 continue;
             }
             let case = Case { driver, problem, choice: &choice, descriptor, reproducer };
-            let job = Job { options, case: &case, visitor: visitor.as_ref() };
+            let job = Job { options, reproducer: &case.reproducer, visitor: visitor.as_ref() };
             for _ in 0..options.repeats {
                 let start = Instant::now();
-                let outcome = if report.tests < options.start {
+                let outcome = if log.tests < options.start {
                     Err(Stop::Skipped("before --start".into()))
                 } else if options.mode == Mode::List && visitor.is_none() {
                     Ok(Outcome::Listed)
@@ -132,7 +135,7 @@ impl<'a> Session<'a> {
                     let supported = options.filters.check().and(environment.check()).and(choice.check());
                     supported.and_then(|()| problem.execute(&choice, &job))
                 };
-                report.record(&case, outcome, start.elapsed(), options)?;
+                log.record(&case, outcome, start.elapsed(), options)?;
             }
         }
         Ok(())

@@ -8,11 +8,11 @@ use kernelsmith::bundle::Manifest;
 use kernelsmith::cpu::{Core, UnknownName};
 use kernelsmith_dump::{Dump, Listing, Platform};
 
+use super::Machine;
 use super::flags::Flags;
-use crate::report::say;
-use crate::run::Machine;
+use crate::base::stop::failure;
+use crate::output::say;
 use crate::session::visit;
-use crate::stop::failure;
 
 /// A core's name, or `host` for this very CPU with its caches.
 struct CpuName(Option<Core>);

@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use kernelsmith::cpu::Cpu;
 
+use super::Machine;
 use super::flags::Flags;
-use crate::report::say;
-use crate::run::Machine;
+use crate::output::say;
 use crate::session::visit;
 
 pub fn run(arguments: &[String], host: Machine) -> Result<(), ExitCode> {

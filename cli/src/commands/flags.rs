@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::process::ExitCode;
 use std::str::FromStr;
 
+use crate::base::stop::malformed;
 use crate::drivers::DRIVERS;
 use crate::session::complain;
-use crate::stop::malformed;
 use crate::syntax::token::Token;
 
 /// The arguments that have not been taken yet. An error has already been reported.

@@ -2,8 +2,8 @@
 
 use kernelsmith::cpu::{Caches, Cpu, Isa};
 
-use crate::report::say;
-use crate::run::Machine;
+use super::Machine;
+use crate::output::say;
 
 pub fn print(Machine { cpu, threads }: Machine) {
     let Cpu { target, core, caches: Caches { l1, l2, last_level, .. } } = cpu;

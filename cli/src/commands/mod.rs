@@ -6,3 +6,12 @@ mod flags;
 pub mod info;
 pub mod report;
 pub mod tune;
+
+use kernelsmith::cpu::Cpu;
+
+/// The machine that this program runs on.
+#[derive(Clone, Copy)]
+pub struct Machine {
+    pub cpu: Cpu,
+    pub threads: usize,
+}

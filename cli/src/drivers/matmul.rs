@@ -3,11 +3,12 @@
 use kernelsmith::{Context, Gemm, GemmPlan};
 use kernelsmith_reference::{self as reference, Expected, View};
 
-use super::{Driver, Problem, joined, split_name};
-use crate::run::{Arguments, Caller, Job, Needs, Operation, Outcome};
-use crate::stop::{Result, Stop, malformed};
+use super::{Driver, Problem, attributes, joined, post_ops, split_name};
+use crate::base::stop::{Result, Stop, malformed};
+use crate::operation::{Arguments, Caller, Needs, Operation};
+use crate::run::{Job, Outcome};
 use crate::syntax::settings::{Choice, Setting};
-use crate::syntax::{attributes, layout, post_ops, value};
+use crate::syntax::{layout, value};
 
 pub const DRIVER: Driver = Driver {
     name: "matmul",
@@ -68,10 +69,6 @@ impl Problem for Shapes {
         &self.name
     }
 
-    fn operations(&self) -> f64 {
-        2.0 * self.c.iter().chain(self.a.last()).map(|&extent| extent as f64).product::<f64>()
-    }
-
     fn execute(&self, choice: &Choice, job: &Job) -> Result<Outcome> {
         let (Self { a, b, c, .. }, rows) = (self, self.a.len() - 2);
         let k = a[rows + 1];
@@ -97,21 +94,27 @@ impl Problem for Shapes {
             gemm = gemm.c_strides(strides);
         }
         let gemm = chain.post_ops().fold(gemm, Gemm::post_op);
-        job.execute(&Product { gemm, k, packed: b_strides.is_none() }, &chain)
+        job.execute(&Product { gemm, c, k, packed: b_strides.is_none() }, &chain)
     }
 }
 
-struct Product {
+struct Product<'a> {
     gemm: Gemm,
+    /// The shape of the result.
+    c: &'a [usize],
     k: usize,
     packed: bool,
 }
 
-impl Operation for Product {
+impl Operation for Product<'_> {
     type Plan = GemmPlan;
 
     fn problem(&self) -> kernelsmith::Problem {
         self.gemm.clone().into()
+    }
+
+    fn flops(&self) -> f64 {
+        2.0 * self.c.iter().chain([&self.k]).map(|&extent| extent as f64).product::<f64>()
     }
 
     fn plan(&self, context: &Context) -> kernelsmith::Result<GemmPlan> {

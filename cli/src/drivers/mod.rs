@@ -1,11 +1,15 @@
-//! One module for each kind of problem. A driver reads a descriptor and turns it into an [`Operation`](crate::run::Operation).
+//! One module for each kind of problem.
+//!
+//! A driver reads a descriptor and turns it into an [`Operation`](crate::operation::Operation).
 
+mod attributes;
 mod conv;
 mod matmul;
+mod post_ops;
 mod sdpa;
 
+use crate::base::stop::{Result, malformed};
 use crate::run::{Job, Outcome};
-use crate::stop::{Result, malformed};
 use crate::syntax::settings::{Choice, Setting};
 
 pub const DRIVERS: &[Driver] = &[conv::DRIVER, conv::TRANSPOSED_DRIVER, matmul::DRIVER, sdpa::DRIVER];
@@ -28,11 +32,18 @@ pub trait Problem {
     /// The name, with its leading `n` or `_n`.
     fn name(&self) -> &str;
 
-    /// Floating-point operations of the plain algorithm. Only asked of a problem that has run.
-    fn operations(&self) -> f64;
-
     /// Applies the options and hands the operation to `job`.
     fn execute(&self, choice: &Choice, job: &Job) -> Result<Outcome>;
+}
+
+/// One problem with one choice of options.
+pub struct Case<'a> {
+    pub driver: &'a Driver,
+    pub problem: &'a dyn Problem,
+    pub choice: &'a Choice<'a>,
+    pub descriptor: String,
+    /// The arguments that run this case alone.
+    pub reproducer: String,
 }
 
 /// The shapes of a descriptor such as `2x3:3x4_nname`, and its name with `_n` in front.

@@ -2,11 +2,9 @@
 
 use kernelsmith::{Profile, Threads};
 
-use super::timer::Sample;
-use super::{Caller, Chain, Operation, Rig, Schedule, Times};
-use crate::report::Case;
-use crate::stop::{Result, Stop};
-use crate::syntax::options::Options;
+use super::options::Options;
+use crate::base::stop::{Result, Stop};
+use crate::operation::{Caller, Chain, Operation, Rig, Sample, Schedule, Times};
 
 pub struct Study {
     pub algorithm: String,
@@ -32,7 +30,6 @@ pub struct Trial {
 pub(super) fn study(
     operation: &impl Operation,
     chain: &Chain,
-    case: &Case,
     options: &Options,
     thread_counts: &[usize],
 ) -> Result<Study> {
@@ -58,7 +55,7 @@ pub(super) fn study(
     Ok(Study {
         trials: thread_counts.iter().map(trial).collect::<Result<_>>()?,
         algorithm: needs.algorithm.clone(),
-        operations: case.problem.operations(),
+        operations: operation.flops(),
         error: comparison.relative_error,
         bytes: read + written,
         weight_bytes: needs.inputs.get(1).map_or(0, |tensor| tensor.len() * size_of::<f32>()) as f64,

@@ -7,12 +7,10 @@ use kernelsmith::cpu::Cpu;
 use kernelsmith::tuning::Choices;
 use kernelsmith::{Context, Problem, Threads};
 
+use super::options::Options;
 use super::study::{Study, study};
-use super::timer::Schedule;
-use super::{Arguments, Caller, Chain, Operation, slices};
-use crate::report::Case;
-use crate::stop::Result;
-use crate::syntax::options::Options;
+use crate::base::stop::Result;
+use crate::operation::{Arguments, Caller, Chain, Operation, Schedule, slices};
 
 /// What a command does with each problem.
 pub type Visitor<'a> = dyn FnMut(Subject) -> Result<()> + 'a;
@@ -41,7 +39,7 @@ impl Subject<'_> {
 pub(super) fn visit(
     operation: &impl Operation,
     chain: &Chain,
-    case: &Case,
+    reproducer: &str,
     options: &Options,
     visitor: &mut Visitor,
 ) -> Result<()> {
@@ -58,6 +56,6 @@ pub(super) fn visit(
         operation.run(&plan, Arguments { inputs, operands, output, scratch, threads }, &mut caller)?;
         Ok(caller.times.least)
     };
-    let study = |thread_counts: &[usize]| study(operation, chain, case, options, thread_counts);
-    visitor(Subject { problem: operation.problem(), reproducer: &case.reproducer, options, time: &time, study: &study })
+    let study = |thread_counts: &[usize]| study(operation, chain, options, thread_counts);
+    visitor(Subject { problem: operation.problem(), reproducer, options, time: &time, study: &study })
 }

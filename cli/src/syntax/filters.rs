@@ -2,7 +2,7 @@
 
 use regex_lite::Regex;
 
-use crate::stop::{Result, Stop, malformed};
+use crate::base::stop::{Result, Stop, malformed};
 
 #[derive(Default)]
 pub struct Filters {

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use super::batch_file::BatchFile;
 use super::token::Token;
-use crate::limits::{MAX_BATCH_FILE_BYTES, MAX_INCLUDED_BYTES, MAX_INCLUSIONS, MAX_NESTING};
-use crate::stop::{Result, malformed};
-use crate::text_file;
+use crate::base::limits::{MAX_BATCH_FILE_BYTES, MAX_INCLUDED_BYTES, MAX_INCLUSIONS, MAX_NESTING};
+use crate::base::stop::{Result, malformed};
+use crate::base::text_file;
 
 pub struct Input {
     arguments: std::vec::IntoIter<Token>,

@@ -2,7 +2,7 @@
 
 use super::settings::{Choice, Setting};
 use super::value;
-use crate::stop::{Result, Stop, malformed};
+use crate::base::stop::{Result, Stop, malformed};
 
 pub const SETTINGS: &[Setting] = &[
     Setting::new("stag", "any", check_tag),

@@ -1,6 +1,6 @@
 //! Options that hold a list of alternatives, and the combinations of those.
 
-use crate::stop::{Result, Stop};
+use crate::base::stop::{Result, Stop};
 
 /// One option.
 #[derive(Clone, Copy)]

@@ -1,6 +1,6 @@
 //! One argument, or one word of a batch file.
 
-use crate::stop::Fault;
+use crate::base::stop::Fault;
 
 pub struct Token {
     pub text: String,

@@ -1,6 +1,6 @@
 //! Numbers, keywords and data types.
 
-use crate::stop::{Result, Stop, all, malformed};
+use crate::base::stop::{Result, Stop, all, malformed};
 
 /// Far past any real size, and small enough that the product of two cannot overflow an `i128`.
 const MAX_SIZE: u64 = 1 << 48;

@@ -3,7 +3,7 @@
 mod conv;
 mod gemm;
 mod gradients;
-#[path = "../../../cli/src/run/oracle.rs"]
+#[path = "../../../cli/src/operation/oracle.rs"]
 pub mod oracle;
 mod random;
 mod strided;

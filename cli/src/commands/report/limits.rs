@@ -9,7 +9,7 @@ use kernelsmith::custom::{Capabilities, Generator, Registry, Rows};
 use kernelsmith::{Context, OpPlan, Result, Scratch, Threads};
 
 use super::results::{Bandwidth, Limits};
-use crate::run::{Caller, Schedule};
+use crate::operation::{Caller, Schedule};
 
 /// Each limit is the best of several rounds, since a neighbour can slow the machine for the whole of one.
 const ROUNDS: usize = 3;

@@ -14,11 +14,12 @@ use kernelsmith::{Algorithm, KernelTime};
 use kernelsmith_dump::replace_files;
 
 use self::results::{Kernel, Problem, Results, Run};
+use super::Machine;
 use super::flags::Flags;
-use crate::report::say;
-use crate::run::{Machine, Study, Subject, Trial};
+use crate::base::stop::{Result, failure};
+use crate::output::say;
+use crate::run::{Study, Subject, Trial};
 use crate::session::visit;
-use crate::stop::{Result, failure};
 
 /// Three 3x3 layers with small images, where a fixed cost for each call shows most.
 const HEADLINE: [&str; 3] =

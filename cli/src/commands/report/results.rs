@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::limits::MAX_REPORT_BYTES;
-use crate::text_file;
+use crate::base::limits::MAX_REPORT_BYTES;
+use crate::base::text_file;
 
 pub const FORMAT: &str = "kernelsmith report";
 pub const VERSION: u32 = 1;

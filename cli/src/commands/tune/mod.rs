@@ -11,11 +11,12 @@ use kernelsmith::{Cache, Context};
 use kernelsmith_dump::replace_files;
 
 use self::search::{Search, Winner};
+use super::Machine;
 use super::flags::Flags;
-use crate::report::say;
-use crate::run::{Machine, Subject};
+use crate::base::stop::{Result, Stop, failure};
+use crate::output::say;
+use crate::run::Subject;
 use crate::session::visit;
-use crate::stop::{Result, Stop, failure};
 
 /// The progress bar's steps for each problem.
 const STEPS: u64 = 100;

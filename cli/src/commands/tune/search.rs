@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use kernelsmith::tuning::{Choices, Decision};
 
-use crate::stop::Result;
+use crate::base::stop::Result;
 
 /// One timing gets this share of the budget, and the climb as a whole this.
 const SLICE: f64 = 1.0 / 250.0;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
-use crate::stop::{Result, malformed};
+use crate::base::stop::{Result, malformed};
 use crate::syntax::value;
 
 const AXES: [char; 3] = ['d', 'h', 'w'];

@@ -8,12 +8,12 @@ use kernelsmith_reference as reference;
 
 use self::descriptor::{Axis, Descriptor};
 use self::operations::{Convolution, WeightGradient};
-use super::{Driver, Problem};
+use super::{Driver, Problem, attributes, post_ops};
+use crate::base::stop::{Result, Stop};
 use crate::run::{Job, Outcome};
-use crate::stop::{Result, Stop};
 use crate::syntax::layout::{self, Tag};
 use crate::syntax::settings::{Choice, Setting};
-use crate::syntax::{attributes, post_ops, value};
+use crate::syntax::value;
 
 pub const DRIVER: Driver = Driver {
     name: "conv",
@@ -101,6 +101,16 @@ impl Descriptor {
         self.axes.iter().map(plain).unzip()
     }
 
+    /// Every pass takes as many. Taps that fall on padding do not count.
+    fn flops(&self) -> f64 {
+        let (axes, image) = self.plain_axes();
+        let taps_inside = |i: usize| {
+            (0..self.axes[i].kernel).map(|tap| axes[i].outputs_inside(tap, image[i]).len() as f64).sum::<f64>()
+        };
+        let channels = self.out_channels as f64 * (self.in_channels / self.group_count()) as f64;
+        2.0 * self.batch as f64 * channels * (0..axes.len()).map(taps_inside).product::<f64>()
+    }
+
     /// The layouts of the source, the filter and the destination.
     fn layouts(&self, choice: &Choice, pass: Pass) -> Result<[Layout; 3]> {
         let source = self.shape(&[self.batch, self.in_channels], |axis| axis.input);
@@ -144,15 +154,6 @@ impl Problem for Descriptor {
 
     fn name(&self) -> &str {
         &self.name
-    }
-
-    fn operations(&self) -> f64 {
-        let (axes, image) = self.plain_axes();
-        let taps_inside = |i: usize| {
-            (0..self.axes[i].kernel).map(|tap| axes[i].outputs_inside(tap, image[i]).len() as f64).sum::<f64>()
-        };
-        let channels = self.out_channels as f64 * (self.in_channels / self.group_count()) as f64;
-        2.0 * self.batch as f64 * channels * (0..axes.len()).map(taps_inside).product::<f64>()
     }
 
     fn execute(&self, choice: &Choice, job: &Job) -> Result<Outcome> {

@@ -4,7 +4,7 @@ use kernelsmith::{Context, Conv, ConvPlan, Explanation, Result, WeightGradientPl
 use kernelsmith_reference::{self as reference, Expected, View};
 
 use super::descriptor::Descriptor;
-use crate::run::{Arguments, Caller, Needs, Operation};
+use crate::operation::{Arguments, Caller, Needs, Operation};
 
 fn algorithm(explanation: Explanation) -> String {
     format!("{:?}", explanation.algorithm).to_lowercase()
@@ -23,6 +23,10 @@ impl Operation for Convolution<'_> {
 
     fn problem(&self) -> kernelsmith::Problem {
         self.conv.clone().into()
+    }
+
+    fn flops(&self) -> f64 {
+        self.descriptor.flops()
     }
 
     fn plan(&self, context: &Context) -> Result<ConvPlan> {
@@ -80,6 +84,10 @@ impl Operation for WeightGradient<'_> {
 
     fn problem(&self) -> kernelsmith::Problem {
         self.gradient.clone().into()
+    }
+
+    fn flops(&self) -> f64 {
+        self.descriptor.flops()
     }
 
     fn plan(&self, context: &Context) -> Result<WeightGradientPlan> {

@@ -1,6 +1,6 @@
 //! From benchdnn's tensors, which have two axes or more, to the library's: one batch axis, the heads, and the last two.
 
-use crate::stop::{Result, Stop};
+use crate::base::stop::{Result, Stop};
 use crate::syntax::layout::Tag;
 
 pub fn four_axes(shape: &[usize]) -> [usize; 4] {

@@ -6,12 +6,13 @@ use kernelsmith::{Attention, AttentionInputs, AttentionPlan, Context, Corner, Ma
 use kernelsmith_reference::{self as reference, Expected, View};
 
 use self::axes::{four_axes, four_strides};
-use super::{Driver, Problem, joined, split_name};
-use crate::run::{Arguments, Caller, Job, Needs, Operation, Outcome};
-use crate::stop::{Result, Stop, all, malformed};
+use super::{Driver, Problem, attributes, joined, post_ops, split_name};
+use crate::base::stop::{Result, Stop, all, malformed};
+use crate::operation::{Arguments, Caller, Needs, Operation};
+use crate::run::{Job, Outcome};
 use crate::syntax::layout::check_tag;
 use crate::syntax::settings::{Choice, Setting};
-use crate::syntax::{attributes, post_ops, value};
+use crate::syntax::value;
 
 pub const DRIVER: Driver = Driver {
     name: "sdpa",
@@ -63,11 +64,10 @@ fn check_direction(text: &str) -> Result<()> {
 struct Shapes {
     /// Each has at least two axes. Heads come before those, and any number of batch axes before the heads.
     tensors: [Vec<usize>; 3],
-    is_causal: bool,
     name: String,
 }
 
-fn parse(text: &str, choice: &Choice) -> Result<Box<dyn Problem>> {
+fn parse(text: &str, _: &Choice) -> Result<Box<dyn Problem>> {
     let (tensors, name) = split_name(text)?;
     let tensors = tensors.split(':').map(value::sizes).collect::<Result<Vec<_>>>()?.try_into();
     let mut tensors: [Vec<usize>; 3] =
@@ -77,8 +77,7 @@ fn parse(text: &str, choice: &Choice) -> Result<Box<dyn Problem>> {
         return Err(malformed(text, "Q has at least two axes, as in SxD or BxHxSxD"));
     }
     tensors.iter_mut().for_each(|shape| shape.resize(shape.len().max(rank), 1));
-    let is_causal = matches!(value::keyword(choice.get("mask"), &MASKS)?, Masking::Causal(_));
-    Ok(Box::new(Shapes { tensors, is_causal, name }))
+    Ok(Box::new(Shapes { tensors, name }))
 }
 
 impl Shapes {
@@ -108,15 +107,6 @@ impl Problem for Shapes {
 
     fn name(&self) -> &str {
         &self.name
-    }
-
-    /// As in benchdnn, a causal mask halves the count whatever the shape of the scores.
-    fn operations(&self) -> f64 {
-        let [[batch, heads, queries, size], _, [.., keys, value_size]] =
-            self.tensors.each_ref().map(|shape| four_axes(shape));
-        let products: f64 =
-            [batch, heads, queries, keys, size + value_size].iter().map(|&extent| extent as f64).product();
-        2.0 * products * if self.is_causal { 0.5 } else { 1.0 }
     }
 
     fn execute(&self, choice: &Choice, job: &Job) -> Result<Outcome> {
@@ -154,20 +144,30 @@ impl Problem for Shapes {
             }
             Masking::Causal(corner) => attention.causal(corner),
         };
-        job.execute(&Fused { attention, masking }, &chain)
+        job.execute(&Fused { shapes: self, attention, masking }, &chain)
     }
 }
 
-struct Fused {
+struct Fused<'a> {
+    shapes: &'a Shapes,
     attention: Attention,
     masking: Masking,
 }
 
-impl Operation for Fused {
+impl Operation for Fused<'_> {
     type Plan = AttentionPlan;
 
     fn problem(&self) -> kernelsmith::Problem {
         self.attention.clone().into()
+    }
+
+    /// As in benchdnn, a causal mask halves the count whatever the shape of the scores.
+    fn flops(&self) -> f64 {
+        let [[batch, heads, queries, size], _, [.., keys, value_size]] =
+            self.shapes.tensors.each_ref().map(|shape| four_axes(shape));
+        let products: f64 =
+            [batch, heads, queries, keys, size + value_size].iter().map(|&extent| extent as f64).product();
+        2.0 * products * if matches!(self.masking, Masking::Causal(_)) { 0.5 } else { 1.0 }
     }
 
     fn plan(&self, context: &Context) -> kernelsmith::Result<AttentionPlan> {

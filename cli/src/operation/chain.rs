@@ -3,8 +3,9 @@
 use kernelsmith::{Operator, PostOp, Spans, Tensor};
 use kernelsmith_reference::{Expected, View};
 
-use super::{Formula, oracle};
-use crate::stop::{Result, Stop};
+use super::formula::Formula;
+use super::oracle;
+use crate::base::stop::{Result, Stop};
 use crate::syntax::layout::Tag;
 
 /// One step of a chain.

@@ -1,8 +1,9 @@
 //! The `--attr-*` and `--ctx-*` options, which all drivers share.
 
-use super::settings::Setting;
-use super::{post_ops, value};
-use crate::stop::{Result, Stop};
+use super::post_ops;
+use crate::base::stop::{Result, Stop};
+use crate::syntax::settings::Setting;
+use crate::syntax::value;
 
 pub const SETTINGS: &[Setting] = &[
     Setting::lacking("attr-scales", ""),

@@ -5,13 +5,11 @@ mod template;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-pub use self::template::Template;
-use self::template::{Row, significant};
-use crate::drivers::{Driver, Problem};
+use self::template::{Row, Template, significant};
+use crate::base::stop::{Result, Stop};
+use crate::drivers::Case;
+use crate::run::options::Options;
 use crate::run::{Finding, Outcome};
-use crate::stop::{Result, Stop};
-use crate::syntax::options::Options;
-use crate::syntax::settings::Choice;
 
 const FAILURES_REPEATED: usize = 10;
 
@@ -22,18 +20,10 @@ pub fn say(line: impl std::fmt::Display) {
     }
 }
 
-/// One problem with one choice of options.
-pub struct Case<'a> {
-    pub driver: &'a Driver,
-    pub problem: &'a dyn Problem,
-    pub choice: &'a Choice<'a>,
-    pub descriptor: String,
-    /// The arguments that run this case alone.
-    pub reproducer: String,
-}
-
+/// Prints what became of each case, and keeps count.
 #[derive(Default)]
-pub struct Report {
+pub struct Log {
+    template: Template,
     pub tests: usize,
     passed: usize,
     pub skipped: usize,
@@ -44,7 +34,13 @@ pub struct Report {
     total_ms: Option<(f64, f64)>,
 }
 
-impl Report {
+impl Log {
+    /// Follows `--perf-template`.
+    pub fn set_template(&mut self, text: &str) -> Result<()> {
+        self.template = Template::parse(text)?;
+        Ok(())
+    }
+
     /// Prints and counts what became of `case`.
     pub fn record(&mut self, case: &Case, outcome: Result<Outcome>, took: Duration, options: &Options) -> Result<()> {
         let index = self.tests;
@@ -72,8 +68,7 @@ impl Report {
                 self.passed += 1;
                 let status = match result {
                     Finding::Timed(ref measurement) => {
-                        return self
-                            .print_row(&Row { case, index, implementation: &implementation, measurement }, options);
+                        return self.print_row(&Row { case, index, implementation: &implementation, measurement });
                     }
                     Finding::Compared(found) if options.verbosity > 0 => format!("PASSED ({implementation}, {found})"),
                     Finding::Compared(_) | Finding::Reproduced => "PASSED".into(),
@@ -89,11 +84,11 @@ impl Report {
         Ok(())
     }
 
-    fn print_row(&mut self, row: &Row, options: &Options) -> Result<()> {
+    fn print_row(&mut self, row: &Row) -> Result<()> {
         if self.total_ms.is_none() {
-            say(options.template.header(row.case.driver)?);
+            say(self.template.header(row.case.driver)?);
         }
-        say(options.template.row(row)?);
+        say(self.template.row(row)?);
         let ((least, mean), times) = (self.total_ms.unwrap_or_default(), row.measurement.run);
         self.total_ms = Some((least + times.least, mean + times.mean));
         Ok(())

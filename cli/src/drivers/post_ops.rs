@@ -2,11 +2,11 @@
 
 use kernelsmith::{Activation, Operator, PostOp, Spans};
 
-use super::layout::Tag;
-use super::settings::Choice;
-use super::value;
-use crate::run::{Chain, Formula, Link};
-use crate::stop::{Result, Stop, all, malformed};
+use crate::base::stop::{Result, Stop, all, malformed};
+use crate::operation::{Chain, Formula, Link};
+use crate::syntax::layout::Tag;
+use crate::syntax::settings::Choice;
+use crate::syntax::value;
 
 /// A bias that spans the axes in the mask `bias`, then `--attr-post-ops`, for a destination of `rank` axes.
 pub fn chain(choice: &Choice, bias: Option<u32>, rank: usize) -> Result<Chain> {

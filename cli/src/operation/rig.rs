@@ -3,8 +3,11 @@
 use kernelsmith::{Tensor, Threads};
 use kernelsmith_reference::{Comparison, View, view};
 
-use super::{Arguments, Buffer, Caller, Chain, Needs, Operation, oracle, slices};
-use crate::stop::Result;
+use super::buffers::{Buffer, slices};
+use super::chain::Chain;
+use super::timer::Caller;
+use super::{Arguments, Needs, Operation, oracle};
+use crate::base::stop::Result;
 
 pub struct Rig<'a, O> {
     operation: &'a O,

@@ -1,11 +1,14 @@
 //! `--perf-template`: the row that a timed problem prints.
 
-use super::Case;
-use crate::drivers::Driver;
-use crate::run::{Measurement, Times};
-use crate::stop::{Result, malformed};
+use crate::base::stop::{Result, malformed};
+use crate::drivers::{Case, Driver};
+use crate::operation::Times;
+use crate::run::Measurement;
+use crate::syntax::value::keyword;
 
+#[derive(Default)]
 pub enum Template {
+    #[default]
     Default,
     Csv,
     Custom(String),
@@ -33,7 +36,7 @@ enum Field {
     Empty,
 }
 
-const OPERATIONS: fn(&Row) -> f64 = |row| row.case.problem.operations();
+const OPERATIONS: fn(&Row) -> f64 = |row| row.measurement.flops;
 const BYTES: fn(&Row) -> f64 = |row| row.measurement.bytes_read + row.measurement.bytes_written;
 
 const FIELDS: &[(&str, Field)] = &[
@@ -112,7 +115,7 @@ impl<'a> Placeholder<'a> {
         let mut units = [('K', 1e3), ('M', 1e6), ('G', 1e9)].into_iter();
         let scaled = units.find_map(|(unit, divisor)| Some((label.strip_prefix(unit)?, divisor)));
         let (name, divisor) = scaled.unwrap_or((label, 1.0));
-        Ok(Self { statistic, label, divisor, field: crate::syntax::value::keyword(name, FIELDS)? })
+        Ok(Self { statistic, label, divisor, field: keyword(name, FIELDS)? })
     }
 
     fn heading(&self) -> String {
@@ -138,7 +141,7 @@ impl<'a> Placeholder<'a> {
 impl Template {
     pub fn parse(text: &str) -> Result<Self> {
         match text {
-            "def" => Ok(Self::Default),
+            "" | "def" => Ok(Self::Default),
             "csv" => Ok(Self::Csv),
             _ if text.matches('%').count() % 2 == 1 => {
                 Err(malformed(&text[text.rfind('%').unwrap_or(0)..], "this field has no closing %"))

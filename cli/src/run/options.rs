@@ -5,12 +5,11 @@ use std::time::Duration;
 use kernelsmith::Context;
 use kernelsmith::tuning::{Choices, Tuning};
 
-use super::filters::Filters;
-use super::settings::{Setting, Settings};
-use super::value::{self, boolean, count, keyword, size};
-use crate::report::Template;
-use crate::run::Schedule;
-use crate::stop::{Result, Stop, bad_option, malformed};
+use crate::base::stop::{Result, Stop, bad_option, malformed};
+use crate::operation::Schedule;
+use crate::syntax::filters::Filters;
+use crate::syntax::settings::{Setting, Settings};
+use crate::syntax::value::{self, boolean, count, keyword, size};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -75,7 +74,6 @@ pub struct Options {
     pub verbosity: usize,
     pub canonical: bool,
     pub repeat_failures: bool,
-    pub template: Template,
     pub filters: Filters,
     /// The `--global-` forms of `filters`, which `--reset` leaves alone.
     pub global_filters: Filters,
@@ -95,7 +93,6 @@ impl Default for Options {
             verbosity: 0,
             canonical: false,
             repeat_failures: true,
-            template: Template::Default,
             filters: Filters::default(),
             global_filters: Filters::default(),
             environment: Settings::new(&[ENVIRONMENT]),
@@ -143,7 +140,6 @@ impl Options {
             "verbose" => self.verbosity = count(or("0"))?,
             "canonical" => self.canonical = boolean(or("false"))?,
             "summary" => self.repeat_failures = summary_has_failures(or("failures"))?,
-            "perf-template" => self.template = Template::parse(or("def"))?,
             "choose" => self.choices = text.parse().map_err(refused)?,
             "tuning" if text.is_empty() => self.tuning = Tuning::default(),
             "tuning" => self.tuning = Tuning::load(text).map_err(refused)?,
