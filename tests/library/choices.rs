@@ -138,14 +138,22 @@ fn a_tuning_applies_to_its_problem_and_cpu_alone() {
 
 #[test]
 fn a_tuning_applies_to_weights_that_the_tuned_plan_reads() {
-    let (gemm, cpu, mut tuning) = (Gemm::new(9, 40, 8).packed(), Context::default().cpu().unwrap(), Tuning::default());
-    tuning.insert(gemm.clone().into(), &cpu, &"product=outer columns=16 rows=1".parse().unwrap(), "").unwrap();
-    let tuned = Context::default().with_tuning(tuning);
-    let has_one_row = |columns: &str| {
-        let forced = Context::default().with_choices(format!("product=outer columns={columns}").parse().unwrap());
-        let weights = Gemm::new(20, 40, 8).packed().plan_in(&forced).unwrap().pack_weights(&[0.0; 320]).unwrap();
-        gemm.plan_for_in(&weights, &tuned).unwrap().explain(1).unwrap().to_string().contains("tile   1 rows x")
-    };
-    assert!(has_one_row("16"));
-    assert!(cpu.target.isa.capabilities().lanes < 16 || !has_one_row("32"));
+    for BackEnd { isa, context } in BackEnd::all() {
+        let (gemm, lanes) = (Gemm::new(9, 64, 8).packed(), isa.capabilities().lanes);
+        let [tuned_columns, other_columns] = [lanes, 2 * lanes].map(|n| format!("product=outer columns={n}"));
+        let choices = format!("{tuned_columns} rows=1").parse().unwrap();
+        let mut tuning = Tuning::default();
+        tuning.insert(gemm.clone().into(), &context.cpu().unwrap(), &choices, "").unwrap();
+        let tuned = context.clone().with_tuning(tuning);
+
+        let has_one_row = |packed_with: &str, planned_in: &Context| {
+            let packer = context.clone().with_choices(packed_with.parse().unwrap());
+            let weights = Gemm::new(20, 64, 8).packed().plan_in(&packer).unwrap().pack_weights(&[0.0; 8 * 64]).unwrap();
+            let plan = gemm.plan_for_in(&weights, planned_in).unwrap();
+            plan.explain(1).unwrap().to_string().contains("tile   1 rows x")
+        };
+        assert!(has_one_row(&tuned_columns, &tuned), "{isa}");
+        assert!(!has_one_row(&tuned_columns, &context), "{isa}");
+        assert!(!has_one_row(&other_columns, &tuned), "{isa}");
+    }
 }
