@@ -33,6 +33,16 @@ impl Expected {
         Self { norm: self.norm.max(squares.sqrt()), ..self }
     }
 
+    /// The extent of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.values.shape()
+    }
+
+    /// How many of the values matter to the norm: those that are finite and not zero.
+    pub fn samples(&self) -> f64 {
+        self.values.iter().filter(|value| value.is_normal()).count() as f64
+    }
+
     /// For post-ops that jump or have a pole, after which no tolerance in the result would do. Each element may then be
     /// whatever they make of a value that is as far off as one element may be under `budget`.
     pub fn with_doubt(self, budget: f64) -> Self {

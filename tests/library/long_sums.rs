@@ -12,7 +12,7 @@ fn check_constants(case: &impl Case, back_end: &BackEnd) {
     for &constant in constants {
         trial.inputs[0].fill(1.0);
         trial.inputs[1].fill(constant);
-        trial.assert_right(&trial.run(&Threads::serial(), Flush::End));
+        trial.assert_within_budget(&trial.run(&Threads::serial(), Flush::End));
     }
 }
 

@@ -72,7 +72,7 @@ fn one_packing_serves_other_images_and_batches() {
         for _ in 0..6 {
             let trial = Trial::new(&case(extent(rng, 3), [extent(rng, most), extent(rng, most)]), &back_end);
             let plan = trial.case.describe().plan_for(&weights).unwrap();
-            trial.assert_right(&trial.run_packed(&plan, &weights));
+            trial.assert_right_by(&plan, &trial.run_packed(&plan, &weights));
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::plans::assert_same_bits_on_any_threads;
 use crate::resources::assert_run_is_self_contained;
 use crate::support::{
     Alone, Axis, BackEnd, Case, ConvCase, GemmCase, RelatedCase, Relation, Spawned, Strided, Trial, WeightGradientCase,
-    bits, extent, for_random, is_emulated, oracle,
+    accuracy, bits, extent, for_random, is_emulated, oracle,
 };
 
 /// Makes one of a convolution's gradients or relatives.
@@ -115,8 +115,9 @@ fn bias_gradients() {
                 bias.to_vec()
             };
             let sums = reference::conv_bias_gradient(&layouts[1].view(&inputs[1]));
+            let terms = layouts[1].count() / vector.count();
             let expected = oracle::apply(sums, &case.post_ops(), &[], &vector.view(&old_bias));
-            assert_right_on_any_threads(&expected, &vector, run, &case);
+            assert_right_on_any_threads(&expected, terms, &vector, run, &case);
         }
     });
 }
@@ -129,12 +130,13 @@ fn seeded(layout: &Strided, terms: usize, seed: u64) -> Vec<f32> {
 
 fn assert_right_on_any_threads(
     expected: &Expected,
+    terms: usize,
     layout: &Strided,
     run: impl Fn(&Threads, Flush) -> Vec<f32>,
     case: &impl Case,
 ) {
     let output = run(&Threads::serial(), Flush::End);
-    let comparison = expected.compare(&layout.view(&output), oracle::BUDGET);
+    let comparison = expected.compare(&layout.view(&output), accuracy::of_sums(expected, terms));
     assert!(comparison.passed(), "{comparison}\n{case:?}");
     assert!(bits(&output) == bits(&run(&Threads::executor(&Spawned::several()), Flush::Start)), "other bits\n{case:?}");
 }
@@ -258,7 +260,7 @@ fn one_packing_serves_a_transposed_convolution_of_other_images() {
         for _ in 0..6 {
             let trial = Trial::new(&case(extent(rng, 3), [extent(rng, most), extent(rng, most)]), &back_end);
             let plan = trial.case.describe().unwrap().plan_for(&weights).unwrap();
-            trial.assert_right(&trial.run_packed(&plan, &weights));
+            trial.assert_right_by(&plan, &trial.run_packed(&plan, &weights));
         }
     }
 }
@@ -368,7 +370,7 @@ pub fn check_random_product_gradients(back_end: &BackEnd, rng: &mut Rng, work: u
         view
     };
     type Run<'a> = &'a dyn Fn([&[f32]; 3], &mut [f32], &mut [u8], &Threads) -> Result<()>;
-    let check = |sums: Expected, layout: &Strided, adds: bool, call: Run| {
+    let check = |sums: Expected, products: usize, layout: &Strided, adds: bool, call: Run| {
         let old = if adds { seeded(layout, 1, 4) } else { vec![f32::NAN; layout.count()] };
         let expected = sums.sum_to(&layout.shape).combine(&layout.view(&old), |x, old| if adds { x + old } else { x });
         let run = |threads: &Threads, flush| {
@@ -378,14 +380,17 @@ pub fn check_random_product_gradients(back_end: &BackEnd, rng: &mut Rng, work: u
             call(inputs.each_ref().map(|input| &**input), &mut output, &mut scratch, threads).unwrap();
             layout.gather(output)
         };
-        assert_right_on_any_threads(&expected, layout, run, &case);
+        assert_right_on_any_threads(&expected, products / layout.count(), layout, run, &case);
     };
+    let products = c.count() * case.k;
     let for_a = reference::gemm(&c.view(&gradient), &transposed(&b, &b_values)).scale(case.alpha.into());
-    check(for_a, &a, false, &|[_, b, dc], da, scratch, threads| plan.run_a(dc, b, da, scratch, threads));
+    check(for_a, products, &a, false, &|[_, b, dc], da, scratch, threads| plan.run_a(dc, b, da, scratch, threads));
     let for_b = reference::gemm(&transposed(&a, &a_values), &c.view(&gradient)).scale(case.alpha.into());
-    check(for_b, &b, accumulate, &|[a, _, dc], db, scratch, threads| plan.run_b(a, dc, db, scratch, threads));
+    check(for_b, products, &b, accumulate, &|[a, _, dc], db, scratch, threads| plan.run_b(a, dc, db, scratch, threads));
     let for_bias = Expected::from(&c.view(&gradient));
-    check(for_bias, &bias, accumulate, &|[.., dc], db, scratch, threads| plan.run_bias(dc, db, scratch, threads));
+    check(for_bias, c.count(), &bias, accumulate, &|[.., dc], db, scratch, threads| {
+        plan.run_bias(dc, db, scratch, threads)
+    });
 }
 
 #[test]

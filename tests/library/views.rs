@@ -7,7 +7,7 @@ use kernelsmith_reference::{self as reference, Expected, Flush, Guarded};
 use ndarray::{Array1, Array2, Array4, ArrayViewD, ArrayViewMutD, Ix4, ShapeBuilder, s};
 use region::{Protection, page};
 
-use crate::support::{Spawned, for_random, is_emulated};
+use crate::support::{Spawned, accuracy, for_random, is_emulated, oracle};
 
 /// What gaps hold: a NaN, which spoils any result that it enters.
 const GAP: u32 = 0x7fa0_0001;
@@ -63,8 +63,8 @@ impl Sparse {
     }
 
     #[track_caller]
-    fn assert_holds(&self, expected: &Expected) {
-        let comparison = expected.compare(&self.view(), 1e-5);
+    fn assert_holds(&self, expected: &Expected, bound: f64) {
+        let comparison = expected.compare(&self.view(), bound);
         assert!(comparison.passed(), "{comparison}");
         // SAFETY: these parts are readable, and no view is being written.
         let words = self.open.iter().flat_map(|&part| unsafe { &*part });
@@ -94,7 +94,12 @@ fn convolutions() {
         let plan = conv.plan_in(&back_end.context).unwrap();
         let (weights, scratch) = (plan.pack_view(&filter.view()).unwrap(), &mut Scratch::new(plan.scratch_bytes(2)));
         plan.run_views(&input.view(), &weights, &[], &mut output.view_mut(), scratch, &THREADS).unwrap();
-        output.assert_holds(&reference::conv(&input.view(), &filter.view(), groups, &axes).map(|x| x.max(0.0)));
+        let sums = reference::conv(&input.view(), &filter.view(), groups, &axes);
+        let bound = match plan.explain(1).unwrap().algorithm {
+            Algorithm::Winograd => oracle::BUDGET,
+            _ => accuracy::of_sums(&sums, inputs * taps * taps),
+        };
+        output.assert_holds(&sums.map(|x| x.max(0.0)), bound);
     });
 }
 
@@ -120,7 +125,7 @@ fn products() {
         } else {
             plan.run_views(&a.view(), &b.view(), bias, &mut c.view_mut(), scratch, &THREADS).unwrap();
         }
-        c.assert_holds(&expected);
+        c.assert_holds(&expected, accuracy::of_sums(&expected, k + 2));
     });
 }
 
@@ -158,12 +163,15 @@ fn attention_on_part_of_a_cache() {
         } else {
             plan.run_views(&q.view(), &k, &v, mask(keys), &mut output.view_mut(), scratch, &THREADS).unwrap();
         }
-        output.assert_holds(&reference::attention([&q.view(), &k, &v], |[.., query, key], score| match is_boolean {
+        let expected = reference::attention([&q.view(), &k, &v], |[.., query, key], score| match is_boolean {
             _ if key >= count => f64::NEG_INFINITY,
             true if shown[[0, 0, query, key]] => score,
             true => f64::NEG_INFINITY,
             false => score + f64::from(added[[0, 0, query, key]]),
-        }));
+        });
+        // Every element of Q, K and the mask has a variance of 1/12.
+        let deviation = (size as f64 / 144.0 + 1.0 / 12.0).sqrt();
+        output.assert_holds(&expected, accuracy::of_attention(&expected, keys, size, deviation));
     });
 }
 

@@ -71,7 +71,8 @@ fn every_pass_of_a_convolution() {
         for pass in [KS_PASS_DATA_GRADIENT, KS_PASS_WEIGHT_GRADIENT] {
             let mut adding = trial(pass, 1);
             let sums = plus(&adding.outputs, trial(pass, 0).run()).concat();
-            assert!(adding.run().concat().iter().zip(sums).all(|(found, sum)| (found - sum).abs() < 1e-4));
+            // Only the order of the additions differs. These sums stay below 4, where an ulp is at most 2.4e-7.
+            assert!(adding.run().concat().iter().zip(sums).all(|(found, sum)| (found - sum).abs() < 1e-6));
         }
     }
 }

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use kernelsmith::{Attention, AttentionInputs, AttentionPlan, Cache, Context, Corner, Mask, MaskKind, Threads};
 use kernelsmith_reference::{self as reference, Flush, Guarded, fill_zero_mean};
 
-use crate::support::{BackEnd, Spawned, Strided, bits, extent, for_random, oracle};
+use crate::support::{BackEnd, Spawned, Strided, accuracy, bits, extent, for_random};
 
 const HIDDEN: f32 = f32::NEG_INFINITY;
 
@@ -156,7 +156,12 @@ impl Case {
         let ([q, k, v], added) = ([0, 1, 2].map(|i| self.layouts[i].view(&data[i])), self.added(data));
         let expected =
             reference::attention([&q, &k, &v], |index, score| score * f64::from(self.scale) + f64::from(added(index)));
-        let comparison = expected.compare(&self.layouts[3].view(&output), oracle::BUDGET);
+        let &[.., keys, size] = k.shape() else { panic!("K has four axes") };
+        // Q and K have variance 1, and so has an additive mask.
+        let mask_variance = f64::from(matches!(self.mask, Some((MaskKind::Additive, _))));
+        let deviation = (f64::from(self.scale).powi(2) * size as f64 + mask_variance).sqrt();
+        let bound = accuracy::of_attention(&expected, keys, size, deviation);
+        let comparison = expected.compare(&self.layouts[3].view(&output), bound);
         assert!(comparison.passed(), "{comparison}\n{self:?}");
         let again = self.run(plan, data, &Threads::executor(&Spawned::several()), Flush::Start);
         assert!(bits(&output) == bits(&again), "more threads gave other bits\n{self:?}");

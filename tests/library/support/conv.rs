@@ -256,6 +256,10 @@ impl Case for ConvCase {
         plan.scratch_bytes(threads)
     }
 
+    fn is_winograd(plan: &ConvPlan) -> bool {
+        plan.explain(1).unwrap().algorithm == Algorithm::Winograd
+    }
+
     fn bind<'a>(&self, plan: &'a ConvPlan, filter: &'a [f32]) -> Call<'a> {
         let weights = plan.pack_weights(filter).unwrap();
         Box::new(move |source, operands, output, scratch, threads| {

@@ -119,6 +119,10 @@ impl Case for GemmCase {
         plan.scratch_bytes(threads)
     }
 
+    fn is_winograd(_: &GemmPlan) -> bool {
+        false
+    }
+
     fn bind<'a>(&self, plan: &'a GemmPlan, b: &'a [f32]) -> Call<'a> {
         let packed = self.packed.then(|| plan.pack_weights(b).unwrap());
         Box::new(move |a, operands, c, scratch, threads| match &packed {

@@ -2,11 +2,11 @@
 
 use std::cell::RefCell;
 
-use kernelsmith::{Context, Conv, ConvPlan, PostOp, Result, Tensor, WeightGradient, WeightGradientPlan};
+use kernelsmith::{Algorithm, Context, Conv, ConvPlan, PostOp, Result, Tensor, WeightGradient, WeightGradientPlan};
 use kernelsmith_reference::{self as reference, Expected, Flush, Guarded, View};
 
 use super::trial::Call;
-use super::{Case, ConvCase, Strided};
+use super::{Axis, Case, ConvCase, Strided};
 
 /// The ways to ask the library for one convolution's relatives.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,7 +49,9 @@ impl Case for RelatedCase {
     }
 
     fn terms(&self) -> usize {
-        let taps = self.conv.axes.iter().map(|axis| axis.kernel.div_ceil(axis.stride));
+        // Taps reach the same pixel when they are a whole number of strides apart.
+        let period = |axis: &Axis| (1..).find(|taps| (taps * axis.dilation).is_multiple_of(axis.stride)).unwrap();
+        let taps = self.conv.axes.iter().map(|axis| axis.kernel.div_ceil(period(axis)));
         if self.is_forward() { self.conv.terms() } else { self.conv.channels.1 * taps.product::<usize>() }
     }
 
@@ -79,6 +81,10 @@ impl Case for RelatedCase {
 
     fn scratch_bytes(plan: &ConvPlan, threads: usize) -> usize {
         plan.scratch_bytes(threads)
+    }
+
+    fn is_winograd(plan: &ConvPlan) -> bool {
+        ConvCase::is_winograd(plan)
     }
 
     fn bind<'a>(&self, plan: &'a ConvPlan, filter: &'a [f32]) -> Call<'a> {
@@ -146,6 +152,10 @@ impl Case for WeightGradientCase {
 
     fn scratch_bytes(plan: &WeightGradientPlan, threads: usize) -> usize {
         plan.scratch_bytes(threads)
+    }
+
+    fn is_winograd(plan: &WeightGradientPlan) -> bool {
+        plan.explain(1).unwrap().algorithm == Algorithm::Winograd
     }
 
     fn bind<'a>(&self, plan: &'a WeightGradientPlan, gradient: &'a [f32]) -> Call<'a> {

@@ -1,5 +1,6 @@
 //! Problems as plain data, and one way to run and check them.
 
+pub mod accuracy;
 mod conv;
 mod gemm;
 mod gradients;

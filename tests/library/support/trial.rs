@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use kernelsmith::{Context, ConvPlan, Error, PackedWeights, PostOp, Result, Scratch, Tensor, Threads};
 use kernelsmith_reference::{Expected, Flush, Guarded, View, fill_away_from_zero, fill_zero_mean};
 
-use super::{BackEnd, Spawned, Strided, oracle};
+use super::{BackEnd, Spawned, Strided, accuracy, oracle};
 
 /// The library's `run_with` for one plan and its second input.
 pub type Call<'a> = Box<dyn Fn(&[f32], &[&[f32]], &mut [f32], &mut [u8], &Threads) -> Result<()> + 'a>;
@@ -21,6 +21,7 @@ pub trait Case: Debug + Clone {
     /// All that follows the sums.
     fn post_ops(&self) -> Vec<PostOp>;
     fn sums(&self, first: &View, second: &View) -> Expected;
+    /// The error that the descriptor allows.
     fn budget(&self) -> f64 {
         oracle::BUDGET
     }
@@ -29,6 +30,7 @@ pub trait Case: Debug + Clone {
     /// What the plan says of the inputs and the output, and of the post-ops' operands.
     fn tensors(plan: &Self::Plan) -> ([&Tensor; 3], &[Tensor]);
     fn scratch_bytes(plan: &Self::Plan, threads: usize) -> usize;
+    fn is_winograd(plan: &Self::Plan) -> bool;
     /// Packs `second` if the plan takes it so.
     fn bind<'a>(&self, plan: &'a Self::Plan, second: &'a [f32]) -> Call<'a>;
 
@@ -85,13 +87,36 @@ impl<C: Case> Trial<C> {
         assert!(bits(&output) == bits(&again), "more threads gave other bits\n{}", self.label);
     }
 
+    /// Holds Winograd to its budget, and any other algorithm to the rounding errors of its sums.
     pub fn assert_right(&self, output: &[f32]) {
+        self.assert_right_by(&self.plan, output);
+    }
+
+    /// Like [`assert_right`](Self::assert_right), for the output of another plan for this problem.
+    pub fn assert_right_by(&self, plan: &C::Plan, output: &[f32]) {
+        if C::is_winograd(plan) {
+            return self.assert_within_budget(output);
+        }
+        self.assert_within(output, |sums| {
+            let rounding = accuracy::after(&self.case.post_ops(), accuracy::of_sums(sums, self.case.terms()));
+            rounding.min(self.case.budget())
+        });
+    }
+
+    /// The budget is all that is promised for terms whose rounding errors lean the same way.
+    pub fn assert_within_budget(&self, output: &[f32]) {
+        self.assert_within(output, |_| self.case.budget());
+    }
+
+    /// `bound` gives the relative error that is allowed, from the sums before their post-ops.
+    fn assert_within(&self, output: &[f32], bound: impl Fn(&Expected) -> f64) {
         let [first, second, result] = self.case.layouts();
         let sums = self.case.sums(&first.view(&self.inputs[0]), &second.view(&self.inputs[1]));
+        let bound = bound(&sums);
         let operands = self.operands.iter().zip(C::tensors(&self.plan).1);
         let operands: Vec<_> = operands.map(|(operand, tensor)| oracle::view(operand, tensor)).collect();
         let expected = oracle::apply(sums, &self.case.post_ops(), &operands, &result.view(&self.old));
-        let comparison = expected.compare(&result.view(output), self.case.budget());
+        let comparison = expected.compare(&result.view(output), bound);
         assert!(comparison.passed(), "{comparison}\n{}", self.label);
     }
 
