@@ -19,6 +19,17 @@ use crossbeam_utils::CachePadded;
 #[cfg(feature = "rayon")]
 use self::rayon_pool::RayonPool;
 
+/// What a team is built on. The model check supplies its own.
+#[cfg(feature = "rayon")]
+mod platform {
+    pub use std::{cell::Cell, sync::atomic::AtomicU64, thread, time::Instant};
+
+    pub use rayon::{ThreadPool, spawn};
+
+    pub(super) use super::rayon_pool::cores;
+    pub(super) use crate::runtime::fork::Process;
+}
+
 /// No call uses more threads, whatever it is offered.
 pub(crate) const MAX_THREADS: usize = 4096;
 

@@ -5,17 +5,11 @@
 //! The caller opens seats, works, closes the seats that nobody took, and waits only for helpers that sat down.
 //! A helper lingers briefly for the next call before it gives its worker back to the pool.
 
-use std::cell::{Cell, UnsafeCell};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rayon::ThreadPool;
-
-use super::rayon_pool::cores;
-use crate::runtime::fork::Process;
+use super::platform::{AtomicU64, Cell, Instant, Process, ThreadPool, cores, spawn, thread};
 
 /// How long a wait spins before it starts to offer its core to other threads. On Apple's systems it never does:
 /// XNU drops a thread that yields to the lowest priority, for up to 10 ms.
@@ -47,8 +41,8 @@ type Work<'a> = dyn Fn(usize) + Sync + 'a;
 struct Team {
     state: AtomicU64,
     /// Written while no seat is open and nobody is working. Valid while either is.
-    work: UnsafeCell<Option<&'static Work<'static>>>,
-    caller: Thread,
+    work: Cell<Option<&'static Work<'static>>>,
+    caller: thread::Thread,
     /// The pool's address, only for comparison.
     pool: usize,
     /// The helpers that it counts on are only in this process.
@@ -75,7 +69,7 @@ pub(super) fn run(pool: Option<&ThreadPool>, workers: usize, work: &Work) {
 
     // SAFETY: an idle team has no open seat and nobody working, so nobody reads `work`. The borrow outlasts its uses,
     // because `join` is dropped, even in a panic, before this function returns.
-    unsafe { *team.work.get() = Some(std::mem::transmute::<&Work, &'static Work<'static>>(work)) };
+    team.work.set(Some(unsafe { std::mem::transmute::<&Work, &'static Work<'static>>(work) }));
     let join = Join(&team);
     team.change_and_hire(pool, |state| state + seats * SEAT);
     work(0);
@@ -114,7 +108,7 @@ impl Team {
             let helper = move || team.help();
             match pool {
                 Some(pool) => pool.spawn(helper),
-                None => rayon::spawn(helper),
+                None => spawn(helper),
             }
         }
         before
@@ -135,8 +129,8 @@ impl Team {
             if slot == 0 {
                 return;
             }
-            // SAFETY: this helper counts as working, so the caller neither writes `work` nor ends its borrow.
-            if let Some(work) = unsafe { *self.work.get() } {
+            // This helper counts as working, so the caller neither writes `work` nor ends its borrow.
+            if let Some(work) = self.work.get() {
                 work(slot as usize);
             }
             let before = self.state.fetch_sub(WORKING, AcqRel);
