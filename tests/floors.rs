@@ -26,6 +26,8 @@ const LIBRARY: &[&str] = &[
     "graph",
 ];
 
+const PROGRAM: &[&str] = &["base", "syntax", "operation", "run", "drivers", "output", "session", "commands"];
+
 type ModulePath = Vec<String>;
 
 fn floor_of(floors: &[&str], path: &[String]) -> Option<usize> {
@@ -111,6 +113,11 @@ fn check(directory: &str, floors: &[&str]) {
 #[test]
 fn no_import_of_the_library_runs_upward() {
     check("src", LIBRARY);
+}
+
+#[test]
+fn no_import_of_the_program_runs_upward() {
+    check("cli/src", PROGRAM);
 }
 
 #[test]
