@@ -44,6 +44,19 @@ fn the_variable_caps_every_context() {
     });
 }
 
+/// The tests that run under this cap would also pass on the interpreter, if it stood in unnoticed.
+#[cfg(feature = "cranelift")]
+#[test]
+fn a_cap_of_cranelift_gives_its_machine_code() {
+    in_own_process(&[("KERNELSMITH_MAX_ISA", "cranelift")], || {
+        let plan = Gemm::new(5, 7, 9).plan().unwrap();
+        let explanation = plan.explain(1).unwrap();
+        assert_eq!(explanation.cpu.target.isa, Isa::Cranelift);
+        assert!(!explanation.kernels.is_empty() && explanation.kernels.iter().all(|kernel| !kernel.code.is_empty()));
+        multiply(&plan, &Threads::serial()).unwrap();
+    });
+}
+
 #[test]
 fn a_misspelt_cap_is_an_error_that_quotes_it() {
     in_own_process(&[("KERNELSMITH_MAX_ISA", "avx3")], || {
