@@ -121,8 +121,9 @@ fn call(pool: Option<&ThreadPool>, workers: usize, own_work: fn()) -> usize {
             own_work();
         }
     }));
-    if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| team::run(pool, workers, work))) {
-        assert!(payload.is::<OnPurpose>());
+    match panic::catch_unwind(AssertUnwindSafe(|| team::run(pool, workers, work))) {
+        Err(payload) if !payload.is::<OnPurpose>() => panic::resume_unwind(payload),
+        _ => {}
     }
     let states: Vec<State> = slots.iter().map(|slot| slot.0.replace(State::Returned)).collect();
     assert_eq!(states[0], State::Used);
@@ -180,6 +181,12 @@ fn a_nested_call_has_a_team_of_its_own() {
 #[test]
 fn a_caller_that_panics_still_waits() {
     assert_eq!(outcomes(None, || call(None, 2, || panic::resume_unwind(Box::new(OnPurpose)))), [0, 1]);
+}
+
+/// An earlier call's helper, or the host, may have left the caller a wake-up.
+#[test]
+fn a_caller_that_wakes_early_sleeps_again() {
+    assert_eq!(outcomes(None, || call(None, 2, || loom::thread::current().unpark())), [0, 1]);
 }
 
 #[test]
