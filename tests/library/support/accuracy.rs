@@ -12,8 +12,8 @@ const WORST_ROUNDING: f64 = f32::EPSILON as f64 / 2.0;
 const ROUNDING: f64 = 0.425 * WORST_ROUNDING;
 /// The most terms that a register takes before it is emptied into a total, unless there are more blocks than that.
 const BLOCK_TERMS: f64 = 576.0;
-/// The manual's limit for `exp`: 2 ulp.
-const EXP_ERROR: f64 = 4.0 * WORST_ROUNDING;
+/// The root mean square error of attention's exponential, a polynomial whose error swings between 2.4e-7 either way.
+const EXP_ERROR: f64 = 1.7e-7;
 /// The manual's limit for an activation.
 const ACTIVATION_ERROR: f64 = 5e-7;
 
@@ -58,8 +58,7 @@ pub fn after(post_ops: &[PostOp], bound: f64) -> f64 {
 /// two deviations out. Then come `exp`, and two sums over the keys: the weighted values, and the weights.
 pub fn of_attention(output: &Expected, keys: usize, size: usize, deviation: f64) -> f64 {
     let of_scores = 2.0 * deviation * typical_error(size);
-    let of_exp = ROUNDING / WORST_ROUNDING * EXP_ERROR;
-    let variance = of_scores.powi(2) + of_exp.powi(2) + 2.0 * typical_error(keys).powi(2);
+    let variance = of_scores.powi(2) + EXP_ERROR.powi(2) + 2.0 * typical_error(keys).powi(2);
     // One query's features share the errors of its weights. One feature's queries share values, which may cancel.
     let &[batch, heads, queries, features] = output.shape() else { panic!("the output has four axes") };
     let independent = features.min(batch * heads * queries);
