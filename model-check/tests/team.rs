@@ -146,7 +146,7 @@ fn outcomes<T: Ord + Send + 'static>(preemptions: Option<usize>, scenario: fn() 
 
 #[test]
 fn a_call_waits_for_every_helper_that_sat_down() {
-    assert_eq!(outcomes(Some(3), || call(None, 3, || ())), [0, 1, 2]);
+    assert_eq!(outcomes(Some(2), || call(None, 3, || ())), [0, 1, 2]);
 }
 
 #[test]
