@@ -2,23 +2,12 @@
 
 #[path = "../../src/plan/cache/store.rs"]
 mod store;
+mod unforked;
 
 mod platform {
     pub use loom::sync::{Mutex, Mutex as LongMutex, RwLock};
 
-    /// The model never forks.
-    #[derive(Clone, Copy)]
-    pub struct Process;
-
-    impl Process {
-        pub fn current() -> Process {
-            Process
-        }
-
-        pub fn is_current(self) -> bool {
-            true
-        }
-    }
+    pub use crate::unforked::Process;
 
     /// Loom replays each schedule, so time must stand still.
     pub fn now() -> u64 {

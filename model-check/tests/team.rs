@@ -17,6 +17,7 @@ macro_rules! thread_local {
 
 #[path = "../../src/runtime/threads/team.rs"]
 mod team;
+mod unforked;
 
 mod platform {
     use std::ops::Deref;
@@ -25,6 +26,8 @@ mod platform {
 
     pub use loom::cell::Cell;
     pub use loom::thread;
+
+    pub use crate::unforked::Process;
 
     /// Loom's, with the one method that it lacks.
     #[derive(Default)]
@@ -54,20 +57,6 @@ mod platform {
 
         pub fn elapsed(&self) -> Duration {
             Duration::from_millis(1)
-        }
-    }
-
-    /// The model never forks.
-    #[derive(Clone, Copy)]
-    pub struct Process;
-
-    impl Process {
-        pub fn current() -> Process {
-            Process
-        }
-
-        pub fn is_current(self) -> bool {
-            true
         }
     }
 

@@ -22,7 +22,10 @@ use self::rayon_pool::RayonPool;
 /// What a team is built on. The model check supplies its own.
 #[cfg(feature = "rayon")]
 mod platform {
-    pub use std::{cell::Cell, sync::atomic::AtomicU64, thread, time::Instant};
+    pub use std::cell::Cell;
+    pub use std::sync::atomic::AtomicU64;
+    pub use std::thread;
+    pub use std::time::Instant;
 
     pub use rayon::{ThreadPool, spawn};
 
