@@ -115,7 +115,9 @@ fn tuning_keeps_earlier_entries_and_everything_follows_them() {
 
     run_in(&here, "explain --tuning=t.json 9x8:8x4").expect(0, ",rows=1,");
     run_in(&here, "--tuning=t.json --matmul 9x8:8x4").expect(0, "0:PASSED");
-    if run_in(&here, "dump --cpu host --out . --tuning=t.json 9x8:8x4").status == 0 {
+    // A host without a native back end can dump nothing.
+    if run_in(&here, "dump --cpu host --out . 9x8:8x4").status == 0 {
+        run_in(&here, "dump --cpu host --out . --tuning=t.json 9x8:8x4").expect(0, "kernels.json");
         assert!(String::from_utf8(read(&here, "kernels.json")).unwrap().contains(" rows=1 "));
     }
 }
