@@ -53,7 +53,7 @@ pub enum Core {
     Oryon,
 }
 
-/// What one core does in one cycle.
+/// What one core does in one cycle, unless a figure names another unit.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Pipeline {
@@ -77,10 +77,15 @@ pub struct Pipeline {
     pub last_level_bytes: f32,
     /// Bytes streamed from memory.
     pub memory_bytes: f32,
-    /// A register tile with at most this many sums ends while the next starts, with no gap in the pipes.
-    pub seamless_sums: usize,
-    /// The hardware needs no help with the last-level cache, nor with memory that is read at full speed.
-    pub has_eager_prefetchers: bool,
+    /// Bytes from memory when a loop reads several streams side by side, a vector from each in turn.
+    pub interleaved_memory_bytes: f32,
+    /// Prefetch instructions speed up a loop that reads the last-level cache, until it reads more than this many bytes
+    /// for each vector multiply-add. Beyond that, the hardware's prefetchers do as well alone.
+    pub last_level_prefetch_bytes: usize,
+    /// The same for a loop that reads memory.
+    pub memory_prefetch_bytes: usize,
+    /// Cycles in which the multiply-add pipes idle between one register tile of eight short sums and the next.
+    pub small_tile_gap_cycles: f32,
 }
 
 const ZEN4: Pipeline = Pipeline {
@@ -94,8 +99,10 @@ const ZEN4: Pipeline = Pipeline {
     l2_bytes: 32.0,
     last_level_bytes: 24.0,
     memory_bytes: 5.5,
-    seamless_sums: 0,
-    has_eager_prefetchers: false,
+    interleaved_memory_bytes: 4.23,
+    last_level_prefetch_bytes: 128,
+    memory_prefetch_bytes: 128,
+    small_tile_gap_cycles: 12.0,
 };
 
 /// Two 512-bit pipes.
@@ -105,6 +112,7 @@ const WIDE_X86: Pipeline = Pipeline {
     store_lanes: 16.0,
     last_level_bytes: 10.0,
     memory_bytes: 5.0,
+    interleaved_memory_bytes: 3.85,
     ..ZEN4
 };
 
@@ -120,8 +128,10 @@ const NARROW_ARM: Pipeline = Pipeline {
     l2_bytes: 20.0,
     last_level_bytes: 10.0,
     memory_bytes: 5.0,
-    seamless_sums: 0,
-    has_eager_prefetchers: false,
+    interleaved_memory_bytes: 3.85,
+    last_level_prefetch_bytes: 128,
+    memory_prefetch_bytes: 128,
+    small_tile_gap_cycles: 12.0,
 };
 
 const AMPERE: Pipeline = Pipeline { last_level_bytes: 7.0, ..NARROW_ARM };
@@ -137,6 +147,7 @@ const WIDE_ARM: Pipeline = Pipeline {
     l2_bytes: 32.0,
     last_level_bytes: 12.0,
     memory_bytes: 8.0,
+    interleaved_memory_bytes: 6.15,
     ..NARROW_ARM
 };
 
@@ -147,19 +158,40 @@ impl Core {
     /// Every core.
     pub const ALL: &[Core] = Core::VARIANTS;
 
-    /// The figures that cost models use. Issue rates follow the pipes; streaming rates are estimates.
+    /// The figures that cost models use. Issue rates follow the pipes; the others are estimates, or fitted on Zen cores.
     pub fn pipeline(self) -> Pipeline {
         match self {
-            Core::Zen3 => Pipeline { permutes: 0.5, seamless_sums: 8, has_eager_prefetchers: true, ..ZEN4 },
+            Core::Zen3 => Pipeline {
+                permutes: 0.5,
+                interleaved_memory_bytes: 6.88,
+                last_level_prefetch_bytes: 0,
+                memory_prefetch_bytes: 12,
+                small_tile_gap_cycles: 2.0,
+                ..ZEN4
+            },
             Core::Zen4 => ZEN4,
-            Core::Zen5 => Pipeline { l2_bytes: 48.0, last_level_bytes: 24.0, memory_bytes: 9.0, ..WIDE_X86 },
-            Core::IntelClient => Pipeline { last_level_bytes: 14.0, memory_bytes: 6.0, ..ZEN4 },
-            Core::IntelServer => Pipeline { last_level_bytes: 8.0, memory_bytes: 4.0, ..WIDE_X86 },
+            Core::Zen5 => Pipeline {
+                l2_bytes: 48.0,
+                last_level_bytes: 24.0,
+                memory_bytes: 9.0,
+                interleaved_memory_bytes: 6.92,
+                ..WIDE_X86
+            },
+            Core::IntelClient => {
+                Pipeline { last_level_bytes: 14.0, memory_bytes: 6.0, interleaved_memory_bytes: 4.62, ..ZEN4 }
+            }
+            Core::IntelServer => {
+                Pipeline { last_level_bytes: 8.0, memory_bytes: 4.0, interleaved_memory_bytes: 3.08, ..WIDE_X86 }
+            }
             Core::Generic => WIDE_X86,
             // The cluster's second level is also the last that the planner counts on.
-            Core::AppleM1 | Core::AppleM2 | Core::AppleM3 | Core::AppleM4 | Core::AppleGuest => {
-                Pipeline { l2_bytes: 26.0, last_level_bytes: 26.0, memory_bytes: 17.0, ..WIDE_ARM }
-            }
+            Core::AppleM1 | Core::AppleM2 | Core::AppleM3 | Core::AppleM4 | Core::AppleGuest => Pipeline {
+                l2_bytes: 26.0,
+                last_level_bytes: 26.0,
+                memory_bytes: 17.0,
+                interleaved_memory_bytes: 13.1,
+                ..WIDE_ARM
+            },
             Core::Oryon => Pipeline { loads: 4.0, load_lanes: 16.0, ..Core::AppleM1.pipeline() },
             Core::NeoverseV1 | Core::NeoverseV2 | Core::CortexX => {
                 Pipeline { multiply_add_latency: FORWARDED_LATENCY, ..WIDE_ARM }

@@ -6,9 +6,10 @@ use kernelsmith_codegen::Expr;
 use kernelsmith_codegen::generators::map::Map;
 use serde::{Deserialize, Serialize};
 
+use super::block::Unit;
 use super::choose::{BlockChoice, MAX_BLOCK_QUERIES};
 use super::{FEATURE, HEAD, POSITION};
-use crate::plan::{Address, Call, KernelId, KernelList, Piece, RawAddress, ScratchLayout, for_each_index};
+use crate::plan::{Address, Call, KernelId, KernelList, Piece, ScratchLayout, for_each_index};
 use crate::problem::{Element, Exact, Scalar, Tensor};
 
 /// The corner of the scores in which a causal mask's diagonal starts. With as many keys as queries, both are alike.
@@ -60,7 +61,8 @@ pub(crate) struct Select {
 
 /// 0, 1, 2 and so on, for a kernel to compare positions with.
 static COUNTING: [f32; MAX_BLOCK_QUERIES] = {
-    let (mut numbers, mut i) = ([0.0; MAX_BLOCK_QUERIES], 0);
+    let mut numbers = [0.0; MAX_BLOCK_QUERIES];
+    let mut i = 0;
     while i < numbers.len() {
         numbers[i] = i as f32;
         i += 1;
@@ -70,7 +72,7 @@ static COUNTING: [f32; MAX_BLOCK_QUERIES] = {
 
 /// A map that rewrites a block's scores, along head, position and key. They are its last input.
 fn over_scores(choice: &BlockChoice, others: &[[usize; 3]], expr: Expr) -> Map {
-    let [heads, positions] = choice.queries;
+    let BlockChoice { heads, positions, .. } = *choice;
     let scores = vec![positions, 1, choice.softmax().row];
     let inputs = others.iter().map(|strides| strides.to_vec()).chain([scores.clone()]).collect();
     Map { element: Element::F32, extents: vec![Some(heads), Some(positions), None], output: scores, inputs, expr }
@@ -106,20 +108,15 @@ pub(super) struct Masker {
     select: Option<Select>,
     /// Along each of the mask's axes.
     steps: [usize; 4],
-    /// The heads and positions of a block over which the mask varies.
-    rows: [usize; 2],
+    /// The heads and positions of a block, or 1 where the mask broadcasts.
+    heads: usize,
+    positions: usize,
     /// A boolean block as floats, and its strides.
-    staged: (Piece, [usize; 3]),
+    staged: Piece,
+    staged_strides: [usize; 3],
     kernel: KernelId,
     /// The same, but it also hides a score that is NaN or infinite, which adding minus infinity does not.
     screened_kernel: KernelId,
-}
-
-/// The part of a mask that lies over one block of scores.
-#[derive(Clone, Copy)]
-pub(super) struct Patch {
-    start: Address,
-    keys: usize,
 }
 
 impl Masker {
@@ -130,8 +127,10 @@ impl Masker {
         scratch: &mut ScratchLayout,
         list: &mut KernelList,
     ) -> Masker {
-        let (steps, [given, score]) = (mask.steps(), Expr::inputs());
-        let rows = [HEAD, POSITION].map(|axis| if steps[axis] == 0 { 1 } else { choice.queries[axis - HEAD] });
+        let steps = mask.steps();
+        let heads = if steps[HEAD] == 0 { 1 } else { choice.heads };
+        let positions = if steps[POSITION] == 0 { 1 } else { choice.positions };
+        let [given, score] = Expr::inputs();
         let hiding = Select { hides_on: false, fill: Exact::new(f32::NEG_INFINITY) };
         let select = select.or((*kind == MaskKind::Boolean).then_some(hiding));
         let expr = match select {
@@ -142,8 +141,8 @@ impl Masker {
         let (staged, strides) = match kind {
             MaskKind::Additive => (0, [steps[HEAD], steps[POSITION], steps[FEATURE]]),
             MaskKind::Boolean => {
-                let stride = |axis: usize, rows_inside| if rows[axis] > 1 { rows_inside * choice.keys } else { 0 };
-                (rows[0] * rows[1] * choice.keys, [stride(0, rows[1]), stride(1, 1), 1])
+                let stride = |extent: usize, inner_rows: usize| if extent > 1 { inner_rows * choice.keys } else { 0 };
+                (heads * positions * choice.keys, [stride(heads, positions), stride(positions, 1), 1])
             }
         };
         let mut add = |expr| list.add(over_scores(choice, &[strides], expr));
@@ -153,44 +152,47 @@ impl Masker {
             kind: *kind,
             select,
             steps: std::array::from_fn(|axis| steps[axis]),
-            rows,
-            staged: (scratch.reserve(Element::F32, staged), strides),
+            heads,
+            positions,
+            staged: scratch.reserve(Element::F32, staged),
+            staged_strides: strides,
             kernel,
             screened_kernel: screened_kernel.unwrap_or(kernel),
         }
     }
 
-    /// The patch over `keys` for the block whose first query is at this batch, head and position.
-    pub fn patch(&self, call: &Call, [batch, head, position]: [usize; 3], keys: &Range<usize>) -> Patch {
-        Patch { start: call.tensors.inputs[3].at(&[batch, head, position, keys.start], &self.steps), keys: keys.len() }
+    /// The element for the unit's first query and the first of `keys`.
+    fn start(&self, unit: &Unit, keys: &Range<usize>) -> Address {
+        unit.call.tensors.inputs[3].at(&unit.query, &self.steps).plus(keys.start * self.steps[FEATURE])
     }
 
     /// # Safety
-    /// The patch is inside the mask, whose elements are `T`, and has this row.
-    unsafe fn row<T: Scalar>(&self, patch: Patch, [head, position]: [usize; 2]) -> impl Iterator<Item = T> {
-        let start = patch.start.plus(head * self.steps[HEAD] + position * self.steps[POSITION]).pointer::<T>();
+    /// The mask's elements are `T`, and so many `keys` from `start` are inside it for this head and position.
+    unsafe fn row<T: Scalar>(&self, start: Address, keys: usize, row: [usize; 2]) -> impl Iterator<Item = T> {
+        let start = start.at(&row, &self.steps[HEAD..]).pointer::<T>();
         let step = self.steps[FEATURE];
         // SAFETY: as the caller promises.
-        (0..patch.keys).map(move |key| unsafe { start.add(key * step).read() })
+        (0..keys).map(move |key| unsafe { start.add(key * step).read() })
     }
 
     /// Whether every element is `value`. It stops only between rows, so that a row compiles to vector code.
-    unsafe fn is_all<T: Scalar + PartialEq>(&self, patch: Patch, value: T) -> bool {
-        let mut rows = (0..self.rows[0]).flat_map(|head| (0..self.rows[1]).map(move |position| [head, position]));
+    unsafe fn is_all<T: Scalar + PartialEq>(&self, start: Address, keys: usize, value: T) -> bool {
+        let mut rows = (0..self.heads).flat_map(|head| (0..self.positions).map(move |position| [head, position]));
         // SAFETY: as for `row`.
-        rows.all(|row| unsafe { self.row::<T>(patch, row) }.fold(true, |all, element| all & (element == value)))
+        rows.all(|row| unsafe { self.row::<T>(start, keys, row) }.fold(true, |all, element| all & (element == value)))
     }
 
     /// # Safety
-    /// The patch is inside the mask.
-    pub unsafe fn hides_all(&self, patch: Patch) -> bool {
+    /// The unit's queries and these keys are inside the mask.
+    pub unsafe fn hides_all(&self, unit: &Unit, keys: &Range<usize>) -> bool {
+        let start = self.start(unit, keys);
         // SAFETY: as the caller promises, and only a mask of floats has no select.
         unsafe {
             match (self.kind, self.select) {
-                (_, None) => self.is_all(patch, f32::NEG_INFINITY),
+                (_, None) => self.is_all(start, keys.len(), f32::NEG_INFINITY),
                 (_, Some(select)) if select.fill.get() != f32::NEG_INFINITY => false,
-                (MaskKind::Additive, Some(select)) => self.is_all(patch, f32::from(select.hides_on)),
-                (MaskKind::Boolean, Some(select)) => self.is_all(patch, select.hides_on),
+                (MaskKind::Additive, Some(select)) => self.is_all(start, keys.len(), f32::from(select.hides_on)),
+                (MaskKind::Boolean, Some(select)) => self.is_all(start, keys.len(), select.hides_on),
             }
         }
     }
@@ -198,30 +200,24 @@ impl Masker {
     /// Returns whether it may have hidden a score.
     ///
     /// # Safety
-    /// The patch is inside the mask, `scores` holds its block, and `slot` is this worker's scratch.
-    pub unsafe fn apply(
-        &self,
-        call: &Call,
-        patch: Patch,
-        scores: Address,
-        slot: RawAddress,
-        is_screened: bool,
-    ) -> bool {
-        let mut floats = patch.start;
+    /// As for [`hides_all`](Self::hides_all). `scores` holds the block, and the unit's slot is this worker's scratch.
+    pub unsafe fn apply(&self, unit: &Unit, keys: &Range<usize>, scores: Address, is_screened: bool) -> bool {
+        let start = self.start(unit, keys);
+        let mut floats = start;
         // SAFETY: as the caller promises. The slot has room for a whole block's rows.
         unsafe {
             if let (MaskKind::Boolean, Some(select)) = (self.kind, self.select) {
-                if self.is_all(patch, !select.hides_on) {
+                if self.is_all(start, keys.len(), !select.hides_on) {
                     return false;
                 }
-                floats = slot.piece(self.staged.0);
-                for_each_index(self.rows.map(|rows| 0..rows), |row| {
-                    let staged = floats.at(&row, &self.staged.1).floats(patch.keys);
-                    staged.iter_mut().zip(self.row::<bool>(patch, row)).for_each(|(to, from)| *to = from.into());
+                floats = unit.slot.piece(self.staged);
+                for_each_index([0..self.heads, 0..self.positions], |row| {
+                    let staged = floats.at(&row, &self.staged_strides).floats(keys.len()).iter_mut();
+                    staged.zip(self.row::<bool>(start, keys.len(), row)).for_each(|(to, from)| *to = from.into());
                 });
             }
             let kernel = if is_screened { self.screened_kernel } else { self.kernel };
-            call.kernel(kernel).map(&[0, 0, patch.keys], [scores, floats, scores]);
+            unit.call.kernel(kernel).map(&[0, 0, keys.len()], [scores, floats, scores]);
         }
         true
     }

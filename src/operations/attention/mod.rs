@@ -2,8 +2,8 @@
 
 mod block;
 mod choose;
+mod cost;
 mod counts;
-mod follow;
 mod mask;
 mod plan;
 mod screen;
@@ -226,7 +226,7 @@ impl Shape {
     }
 
     /// The number of blocks of this many heads and positions along the batch, the heads and the positions.
-    fn grid(&self, [heads, positions]: [usize; 2]) -> [usize; 3] {
+    fn grid(&self, heads: usize, positions: usize) -> [usize; 3] {
         [self.q.shape()[0].max(1), self.q.shape()[HEAD].max(1) / heads, self.queries().div_ceil(positions)]
     }
 

@@ -6,7 +6,6 @@ use kernelsmith_isa::Cpu;
 
 use super::choose::choose;
 use super::counts::KeyCounts;
-use super::follow::follow;
 use super::tiled::Tiled;
 use super::{Attention, FEATURE, Mask, MaskKind, POSITION, Shape};
 use crate::plan::choices::Chooser;
@@ -71,16 +70,17 @@ impl<'a> AttentionInputs<'a> {
 impl Attention {
     /// Plans, allocates the output and runs, on the default threads.
     pub fn run(&self, q: &[f32], k: &[f32], v: &[f32], mask: Option<Mask>) -> Result<Vec<f32>> {
-        let (plan, inputs) = (self.plan()?, AttentionInputs::new(q, k, v).mask(mask));
+        let plan = self.plan()?;
+        let inputs = AttentionInputs::new(q, k, v).mask(mask);
         plan.q().check_slice(q)?;
         run_once(&plan.0, plan.output(), |output, scratch, threads| plan.run_with(inputs, output, scratch, threads))
     }
 
     fn blueprint(&self, cpu: &Cpu, chooser: &mut Chooser) -> Result<Blueprint<Shape>> {
-        let (shape, mut kernels) = (self.check()?, KernelList::default());
-        let machine = Machine::new(cpu);
-        let own = choose(&shape, &machine);
-        let (choice, cycles) = if chooser.begin() { follow(&shape, &machine, own.0, chooser)? } else { own };
+        let shape = self.check()?;
+        chooser.begin();
+        let (choice, cycles) = choose(&shape, &Machine::new(cpu), chooser)?;
+        let mut kernels = KernelList::default();
         let program = Box::new(Tiled::new(shape.clone(), choice, cycles, &mut kernels));
         Ok(Blueprint { cpu: *cpu, signature: shape, program, kernels })
     }
@@ -144,7 +144,8 @@ impl AttentionPlan {
         scratch: &mut [u8],
         threads: &Threads,
     ) -> Result<()> {
-        let (shape, AttentionInputs { q, k, v, mask, keys }) = (self.0.signature(), inputs);
+        let shape = self.0.signature();
+        let AttentionInputs { q, k, v, mask, keys } = inputs;
         let keys = keys.unwrap_or(KeyCounts::Same(shape.keys()));
         keys.check(shape.q.shape()[0], shape.keys())?;
         shape.q.check_slice(q)?;

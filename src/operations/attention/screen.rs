@@ -7,8 +7,9 @@
 use kernelsmith_codegen::Expr;
 use kernelsmith_codegen::generators::map::Map;
 
+use super::Shape;
 use super::choose::{BlockChoice, MAX_BLOCK_QUERIES};
-use crate::plan::cost::unaliased_f32;
+use crate::plan::cost::unaliased;
 use crate::plan::{Address, Call, KernelId, KernelList, Piece, RawAddress, ScratchLayout};
 use crate::problem::Element;
 
@@ -26,11 +27,12 @@ pub(super) struct Screen {
     row: usize,
     value_size: usize,
     /// From one key to the next in V, and in the copy.
-    strides: [usize; 2],
+    stride: usize,
+    pub copy_stride: usize,
     /// From one of a query's sums to the next.
     sums_stride: usize,
     copy: Piece,
-    /// The offset in a worker's scratch of, for each key, the queries that it is hidden from.
+    /// The offset in scratch of an array that has, for each key, the queries that it is hidden from.
     hidden: usize,
     /// Adds the non-finite values of one key to the sums.
     add_key: KernelId,
@@ -48,14 +50,18 @@ impl Screen {
     /// V's keys are `stride` apart, and `sums` are the strides of the sums along the queries and the features.
     pub fn new(
         choice: &BlockChoice,
-        [value_size, stride]: [usize; 2],
-        sums: [usize; 2],
+        shape: &Shape,
+        stride: usize,
+        sums @ [_, sums_stride]: [usize; 2],
         scratch: &mut ScratchLayout,
         list: &mut KernelList,
     ) -> Screen {
-        let (queries, row) = (choice.width(), choice.softmax().row);
+        let queries = choice.width();
+        let row = choice.softmax().row;
+        let value_size = shape.value_size();
         // With V's own stride, the copy needs no kernels of its own.
-        let copy_stride = if (value_size..=unaliased_f32(value_size)).contains(&stride) { stride } else { value_size };
+        let copy_stride =
+            if (value_size..=unaliased(shape.v.element(), value_size)).contains(&stride) { stride } else { value_size };
         let [sum, weight, value] = Expr::inputs();
         let added = value.abs().less(f32::INFINITY).select(&sum, weight.mul_add(&value, &sum));
         let add_key = Map {
@@ -69,9 +75,10 @@ impl Screen {
             queries,
             row,
             value_size,
-            strides: [stride, copy_stride],
-            sums_stride: sums[1],
-            copy: scratch.reserve(Element::F32, choice.keys * copy_stride.max(row)),
+            stride,
+            copy_stride,
+            sums_stride,
+            copy: scratch.reserve(shape.v.element(), choice.keys * copy_stride.max(row)),
             hidden: scratch.reserve_bytes(choice.keys * size_of::<Queries>()),
             add_key: list.add(add_key),
         }
@@ -81,15 +88,11 @@ impl Screen {
         (1 << self.queries) - 1
     }
 
-    pub fn copy_stride(&self) -> usize {
-        self.strides[1]
-    }
-
     /// # Safety
     /// V holds the keys, and this is one of them.
     unsafe fn values<'a>(&self, keys: Keys, key: usize) -> &'a [f32] {
         // SAFETY: as the caller promises.
-        unsafe { std::slice::from_raw_parts(keys.values.plus(key * self.strides[0]).pointer(), self.value_size) }
+        unsafe { std::slice::from_raw_parts(keys.values.plus(key * self.stride).pointer(), self.value_size) }
     }
 
     /// # Safety
@@ -129,13 +132,14 @@ impl Screen {
             // The real scores would not tell a hidden key from one whose product is minus infinity.
             copy.floats(keys.count * self.row).fill(0.0);
             hide(copy);
-            let (probes, hidden) = (copy.floats(keys.count * self.row), self.hidden(keys, slot));
-            for (hidden, probes) in hidden.iter_mut().zip(probes.chunks(self.row)) {
+            let hidden = self.hidden(keys, slot);
+            for (hidden, probes) in hidden.iter_mut().zip(copy.floats(keys.count * self.row).chunks(self.row)) {
                 let is_hidden = probes[..self.queries].iter().map(|&probe| probe == f32::NEG_INFINITY);
                 *hidden = is_hidden.rfold(0, |later, is_hidden| later << 1 | Queries::from(is_hidden));
             }
             for (key, &hidden) in hidden.iter().enumerate() {
-                let (from, to) = (self.values(keys, key), copy.plus(key * self.copy_stride()).floats(self.value_size));
+                let from = self.values(keys, key);
+                let to = copy.plus(key * self.copy_stride).floats(self.value_size);
                 if hidden == 0 {
                     to.copy_from_slice(from);
                 } else if hidden == self.everyone() {
@@ -153,7 +157,7 @@ impl Screen {
     /// # Safety
     /// [`copy`](Self::copy) was last called with these keys and this slot. `weights` holds their block, and `sums` are
     /// this worker's.
-    pub unsafe fn add_seen(&self, call: &Call, keys: Keys, slot: RawAddress, [weights, sums]: [Address; 2]) {
+    pub unsafe fn add_seen(&self, call: &Call, keys: Keys, slot: RawAddress, weights: Address, sums: Address) {
         // The queries whose sums are all NaN, which no further key can change.
         let mut lost: Queries = 0;
         // SAFETY: as the caller promises.
@@ -176,7 +180,7 @@ impl Screen {
     }
 }
 
-/// It does not stop early, so that it compiles to vector code.
+/// Like `Iterator::all`, but it does not stop early, so that it compiles to vector code.
 fn all(values: &[f32], test: impl Fn(f32) -> bool) -> bool {
     values.iter().fold(true, |all, &value| all & test(value))
 }

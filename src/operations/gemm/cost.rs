@@ -2,83 +2,69 @@
 
 use kernelsmith_codegen::generators::contract::Product;
 
-use super::choose::{Choice, Supply};
-use super::shape::{COLUMNS, Shape};
-use crate::plan::cost::{Contraction, Machine, overlap};
+use super::choose::{BSource, Choice, Form};
+use super::scattered::ScatteredB;
+use crate::plan::cost::constants::*;
+use crate::plan::cost::{Contraction, overlap};
 
-/// Finding a block and calling its kernels, where one call cannot take several products.
-const CALL_CYCLES: f32 = 150.0;
+/// The whole batch.
+pub(super) fn cycles(form: &Form, choice: &Choice) -> f32 {
+    let Form { shape, machine, .. } = *form;
+    let [batch, row_blocks, column_blocks] = shape.grid(choice.block).map(|count| count as f32);
+    let depth_blocks = shape.depth.div_ceil(choice.block.depth.max(1)) as f32;
+    let stream = |bytes: f32| machine.stream(bytes, batch * shape.bytes());
 
-/// The elements of one A, one B and one C.
-pub(super) fn sizes(shape: &Shape) -> [f32; 3] {
-    let (rows, columns, depth) = (shape.rows(), shape.columns(), shape.depth);
-    [rows * depth, depth * columns, rows * columns].map(|size| size as f32)
+    let sums = (shape.rows() * shape.columns()) as f32;
+    let carrying = CARRIED_SUMS_SHARE * machine.copy(sums, false) * (depth_blocks - 1.0).max(0.0);
+    let traffic = stream(shape.a_bytes() + b_traffic_factor(form, choice) * shape.b_bytes() + shape.c_bytes());
+    let mut staging = 0.0;
+    if !shape.c_has_contiguous_columns() {
+        staging += machine.transpose([shape.rows(), shape.columns()]);
+    }
+    if choice.stages_a {
+        staging += column_blocks * (machine.transpose([shape.rows(), shape.depth]) + stream(shape.a_bytes()));
+    }
+    if choice.b == BSource::Staged {
+        staging += row_blocks * (packing(form, choice) + stream(shape.b_bytes()) + STAGED_B_CYCLES);
+    }
+    let is_one_call = staging == 0.0 && depth_blocks <= 1.0;
+    let looping = if is_one_call { 0.0 } else { GEMM_BLOCK_CYCLES * row_blocks * column_blocks * depth_blocks };
+    batch * (overlap(arithmetic(form, choice) + carrying, traffic) + staging + looping)
 }
 
-/// The whole batch. `work` is what the tile was chosen for.
-pub(super) fn cycles(shape: &Shape, machine: &Machine, choice: &Choice, work: Contraction) -> f32 {
-    let (Choice { tile, b, stages_a, block, .. }, [a_size, b_size, c_size]) = (*choice, sizes(shape));
-    let (rows, columns, depth) = (shape.rows(), shape.columns(), shape.depth);
-    let [row_blocks, column_blocks, parts] =
-        [(rows, block[0]), (columns, block[1]), (depth, block[2])].map(|(all, each)| all.div_ceil(each.max(1)) as f32);
-    let (all, stages_c) = (shape.batch() as f32 * (a_size + b_size + c_size), !shape.c_has_contiguous_columns());
-
-    let mut staging = if stages_c { machine.transpose([rows, columns]) } else { 0.0 };
-    if stages_a {
-        staging += column_blocks * (machine.transpose([rows, depth]) + machine.stream_f32(a_size, all));
-    }
-    if b == Supply::Staged {
-        staging += row_blocks * (packing(shape, machine, tile.product) + machine.stream_f32(b_size, all) + 100.0);
-    }
-    // The multiply-adds hide most of the carrying of partial sums.
-    let computing =
-        arithmetic(shape, machine, choice, work) + 0.3 * machine.copy(c_size, false) * (parts - 1.0).max(0.0);
-    // Dot products read B in many streams. Only eager prefetchers fetch those from memory faster than one long one.
-    let is_in_memory = b_size * size_of::<f32>() as f32 > machine.caches.last_level as f32;
-    let b_traffic = match (tile.product, b) {
-        (Product::Dot, Supply::Packed) if machine.pipeline.has_eager_prefetchers && is_in_memory => 0.8,
-        (Product::Dot, Supply::Packed) => 1.3,
-        _ => 1.0,
-    } * b_size;
-    let is_one_call = !stages_a && !stages_c && b != Supply::Staged && parts <= 1.0;
-    let calls = if is_one_call { 0.0 } else { CALL_CYCLES * row_blocks * column_blocks * parts };
-    (overlap(computing, machine.stream_f32(a_size + b_traffic + c_size, all)) + staging + calls) * shape.batch() as f32
-}
-
-fn arithmetic(shape: &Shape, machine: &Machine, choice: &Choice, work: Contraction) -> f32 {
-    let Choice { tile, b, block: [.., block_depth], rows_outermost, .. } = *choice;
-    let (has_row_tiles, b_bytes) = (shape.rows() > tile.rows, shape.depth * shape.columns() * size_of::<f32>());
-    let slowdown = match tile.product {
-        // Both factors are loaded in vectors, and one of the two comes from beyond the first level each time.
-        Product::Dot if has_row_tiles && shape.columns() > tile.columns && b_bytes > machine.caches.l1 => 1.25,
-        Product::Outer if b == Supply::InPlace && (rows_outermost || has_row_tiles) => {
-            refetching(shape, machine, block_depth)
-        }
+/// The tiles of one product.
+fn arithmetic(form: &Form, choice: &Choice) -> f32 {
+    let Form { shape, machine, .. } = *form;
+    let Choice { tile, block, .. } = *choice;
+    let has_row_tiles = shape.rows() > tile.rows;
+    let is_b_large = shape.columns() > tile.columns && shape.b_bytes() > machine.caches.l1 as f32;
+    let refetch_factor = match ScatteredB::of(form, tile.product) {
+        Some(b) if has_row_tiles || choice.rows_outermost => b.refetch_factor(block.depth),
+        None if tile.product == Product::Dot && has_row_tiles && is_b_large => DOT_REFETCH_FACTOR,
         _ => 1.0,
     };
-    let part = Contraction { depth: block_depth.min(work.depth), ..work };
-    slowdown * machine.contract(&part, &tile) * (shape.depth.max(1) as f32 / part.depth.max(1) as f32)
+    let typical = form.contraction(tile.product, choice.stages_a);
+    let slice = Contraction { depth: block.depth.min(typical.depth), ..typical };
+    let slices = shape.depth.max(1) as f32 / slice.depth.max(1) as f32;
+    refetch_factor * machine.contract(&slice, &tile) * slices
 }
 
-/// How much longer the arithmetic takes where several tiles of rows each fetch `depth` rows of a plain B.
-fn refetching(shape: &Shape, machine: &Machine, depth: usize) -> f32 {
-    // Rows that are a large power of two apart share few cache sets.
-    let period = size_of::<f32>() << shape.b.depth.trailing_zeros().min(16);
-    match shape.depth * shape.columns() * size_of::<f32>() {
-        _ if period >= 1024 && depth * period > machine.caches.l2 => 1.6,
-        _ if period >= 1024 && depth * period.min(machine.way_bytes) > machine.caches.l1 => 1.2,
-        bytes if bytes > machine.caches.l2 / 4 => 1.08,
-        _ => 1.0,
+/// How many times as long B takes to arrive as one long stream would.
+fn b_traffic_factor(Form { shape, machine, .. }: &Form, choice: &Choice) -> f32 {
+    if choice.tile.product != Product::Dot || choice.b != BSource::Packed {
+        1.0
+    } else if shape.b_bytes() > machine.caches.last_level as f32 {
+        machine.pipeline.memory_bytes / machine.pipeline.interleaved_memory_bytes
+    } else {
+        SHORT_STREAMS_FACTOR
     }
 }
 
 /// Packing one B that is in the caches.
-fn packing(shape: &Shape, machine: &Machine, product: Product) -> f32 {
-    let is_straight = if product == Product::Dot { shape.b.depth == 1 } else { shape.b.strides[COLUMNS] == 1 };
-    // A narrow B skips about half of the shuffles.
-    let narrowness = if 2 * shape.columns() <= machine.capabilities.lanes { 0.5 } else { 1.0 };
-    match is_straight {
-        true => machine.copy(sizes(shape)[1], false),
-        false => narrowness * machine.transpose([shape.depth, shape.columns()]),
+fn packing(Form { shape, machine, .. }: &Form, choice: &Choice) -> f32 {
+    if shape.has_vectors_of_b(choice.tile.product) {
+        return machine.copy((shape.depth * shape.columns()) as f32, false);
     }
+    let is_narrow = 2 * shape.columns() <= machine.capabilities.lanes;
+    machine.transpose([shape.depth, shape.columns()]) * if is_narrow { NARROW_TRANSPOSE_SHARE } else { 1.0 }
 }

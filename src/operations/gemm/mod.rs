@@ -1,11 +1,12 @@
 //! Matrix products: `C = post_ops(alpha A B + beta C)`, in batches, with any strides.
 
 mod blocked;
+mod blocking;
 mod choose;
 mod cost;
-mod follow;
 mod gradient;
 mod plan;
+mod scattered;
 mod shape;
 mod staging;
 mod streams;
@@ -165,7 +166,7 @@ impl Gemm {
         let output = Tensor::new("C", Element::F32, [&batch, &[self.m, self.n][..]].concat(), &self.layouts[2])?;
 
         let PostOps { operands, sink } = PostOps::new([self.alpha.get(), self.beta.get()], &self.chain(), &output)?;
-        let shape = Shape::new(&output, self.k, [&input, &weights], &sink);
+        let shape = Shape::new(&output, self.k, &input, &weights, &sink);
         Ok((Weighted::new([input, weights, output], operands), shape))
     }
 }

@@ -6,11 +6,10 @@ use kernelsmith_isa::Cpu;
 
 use super::Gemm;
 use super::blocked::Blocked;
-use super::choose::choose;
-use super::follow::follow;
+use super::choose::{BSource, choose};
 use super::shape::{COLUMNS, ROWS, Shape, padded};
 use crate::plan::choices::Chooser;
-use crate::plan::cost::{Machine, cheapest};
+use crate::plan::cost::Machine;
 use crate::plan::{
     Blueprint, Context, FilterStrides, Format, KernelList, PackedWeights, Packing, Plan, Spelling, Weighted, Weights,
     max_workers, packing, planned, run_once,
@@ -61,41 +60,36 @@ impl Gemm {
 
     fn blueprint_for(&self, cpu: &Cpu, packed: Option<&Packing>, chooser: &mut Chooser) -> Result<Blueprint<Weighted>> {
         let (mut signature, mut shape) = self.check()?;
-        let (machine, is_packed, plain_b) = (Machine::new(cpu), self.is_packed || packed.is_some(), shape.b);
+        let machine = Machine::new(cpu);
+        let is_packed = self.is_packed || packed.is_some();
+        let plain_b = shape.b;
         let slabs = &padded(signature.weights.shape(), 1)[..ROWS];
-        if is_packed {
+        chooser.begin();
+        let (shape, choice, cycles) = if is_packed {
             shape.count_slabs(slabs);
-        }
-        let shapes = [(!is_packed).then(|| shape.transposed()), Some(shape)].into_iter().rev().flatten();
-        let (shapes, width) = (shapes.map(Shape::with_long_rows), packed.map(|packing| packing.first().width));
-        let candidates = shapes.clone().filter_map(|shape| {
-            let (choice, cycles) = choose(&shape, &machine, is_packed, width)?;
-            Some(((shape, choice), cycles))
-        });
-        let ((mut shape, mut choice), cycles) =
-            cheapest(candidates).ok_or_else(|| Packing::mismatch(packed, "packed for its own back end"))?;
-        if chooser.begin() {
-            (shape, choice) = follow(&shapes.collect::<Vec<_>>(), &machine, (is_packed, width), chooser)?;
-        }
+            choose(&[shape.with_long_rows()], &[BSource::Packed], packed, &machine, chooser)?
+        } else {
+            let transposed = shape.transposed();
+            let shapes = [shape, transposed].map(Shape::with_long_rows);
+            choose(&shapes, &[BSource::InPlace, BSource::Staged], None, &machine, chooser)?
+        };
 
-        let (slabs, width) = (slabs.iter().copied().collect(), choice.tile.packed_width());
-        let format = is_packed.then_some(Format {
+        let format = is_packed.then(|| Format {
             element: signature.weights.element(),
-            slabs,
+            slabs: slabs.iter().copied().collect(),
             columns: self.n,
-            width,
+            width: choice.tile.packed_width(),
             taps: [1; 3],
             inputs: self.k,
             winograd: None,
         });
-        let (mut kernels, is_small) = (KernelList::default(), max_workers(cycles) == 1 && !signature.output.is_empty());
-        let program = Box::new(Blocked::new(shape, choice, cycles, format.as_ref(), is_small, &mut kernels));
+        let mut kernels = KernelList::default();
+        let is_small = max_workers(cycles) == 1 && !signature.output.is_empty();
+        let program = Box::new(Blocked::new(shape, choice, cycles, format.as_ref(), is_small, &machine, &mut kernels));
         if let Some(packing) = format.map(Packing::single) {
             packing.check_is(packed)?;
-            signature.packing = Some((
-                packing,
-                vec![FilterStrides::new(&plain_b.strides[..ROWS], plain_b.depth, plain_b.strides[COLUMNS])],
-            ));
+            let strides = FilterStrides::new(&plain_b.strides[..ROWS], plain_b.depth, plain_b.strides[COLUMNS]);
+            signature.packing = Some((packing, vec![strides]));
         }
         Ok(Blueprint { cpu: *cpu, signature, program, kernels })
     }

@@ -1,7 +1,11 @@
 //! A checked matrix product in one form for all ranks.
 
+use kernelsmith_codegen::generators::contract::Product;
+
+use super::blocking::BlockSize;
 use crate::plan::MAX_BATCH_AXES;
-use crate::problem::{Sink, Tensor, merge_axes};
+use crate::plan::cost::bytes_of;
+use crate::problem::{Element, Sink, Tensor, merge_axes};
 
 /// The batch axes come first, padded in front with ones.
 pub(super) const ROWS: usize = MAX_BATCH_AXES;
@@ -10,9 +14,10 @@ pub(super) const ITEMS: usize = ROWS - 1;
 pub(super) const COLUMNS: usize = ROWS + 1;
 pub(super) const RANK: usize = COLUMNS + 1;
 
-/// One factor's strides.
+/// One factor's type and strides.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Factor {
+    pub element: Element,
     /// Along each axis of C. A has zero along the columns, and B along the rows.
     pub strides: [usize; RANK],
     pub depth: usize,
@@ -25,6 +30,7 @@ pub(super) struct Shape {
     pub depth: usize,
     pub a: Factor,
     pub b: Factor,
+    pub c_element: Element,
     pub sink: Sink,
     /// This is the transposed product, so `a` is the caller's B and `b` the caller's A.
     pub is_transposed: bool,
@@ -37,15 +43,16 @@ pub(super) fn padded(values: &[usize], filler: usize) -> [usize; RANK] {
 }
 
 impl Shape {
-    pub fn new(c: &Tensor, depth: usize, [a, b]: [&Tensor; 2], sink: &Sink) -> Shape {
+    pub fn new(c: &Tensor, depth: usize, a: &Tensor, b: &Tensor, sink: &Sink) -> Shape {
         let factor = |tensor: &Tensor, depth_axis: usize| {
             let mut strides = padded(&tensor.steps(), 0);
             let step = std::mem::take(&mut strides[depth_axis]);
-            Factor { strides, depth: if depth > 1 { step } else { 1 } }
+            Factor { element: tensor.element(), strides, depth: if depth > 1 { step } else { 1 } }
         };
-        let (extents, sink) =
-            (padded(c.shape(), 1).map(|extent| extent.max(1)), sink.with_axes(|strides| padded(strides, 0).to_vec()));
-        Shape { extents, depth, a: factor(a, COLUMNS), b: factor(b, ROWS), sink, is_transposed: false }
+        let extents = padded(c.shape(), 1).map(|extent| extent.max(1));
+        let sink = sink.with_axes(|strides| padded(strides, 0).to_vec());
+        let [a, b] = [factor(a, COLUMNS), factor(b, ROWS)];
+        Shape { extents, depth, a, b, c_element: c.element(), sink, is_transposed: false }
     }
 
     /// Makes B's batch strides count whole matrices of a dense batch with these extents, as packed weights are.
@@ -65,7 +72,7 @@ impl Shape {
         };
         let [a, b] = [self.b, self.a].map(|factor| Factor { strides: swapped(&factor.strides), ..factor });
         let sink = self.sink.with_axes(|strides| swapped(strides).to_vec());
-        Shape { extents: swapped(&self.extents), depth: self.depth, a, b, sink, is_transposed: !self.is_transposed }
+        Shape { extents: swapped(&self.extents), a, b, sink, is_transposed: !self.is_transposed, ..*self }
     }
 
     /// Folds the batch axes along which B stays the same into the rows, and the others into one, where the strides allow.
@@ -92,8 +99,31 @@ impl Shape {
         self.extents[..ROWS].iter().product()
     }
 
-    pub fn b_has_contiguous_columns(&self) -> bool {
-        self.b.strides[COLUMNS] == 1 || self.columns() == 1
+    /// The number of blocks along the batch, the rows and the columns.
+    pub fn grid(&self, block: BlockSize) -> [usize; 3] {
+        [self.batch(), self.rows().div_ceil(block.rows), self.columns().div_ceil(block.columns)]
+    }
+
+    pub fn a_bytes(&self) -> f32 {
+        bytes_of(self.a.element, (self.rows() * self.depth) as f32)
+    }
+
+    pub fn b_bytes(&self) -> f32 {
+        bytes_of(self.b.element, (self.depth * self.columns()) as f32)
+    }
+
+    pub fn c_bytes(&self) -> f32 {
+        bytes_of(self.c_element, (self.rows() * self.columns()) as f32)
+    }
+
+    /// The three matrices of one product of the batch.
+    pub fn bytes(&self) -> f32 {
+        self.a_bytes() + self.b_bytes() + self.c_bytes()
+    }
+
+    /// Whether a plain B is contiguous along the axis that `product` loads vectors from.
+    pub fn has_vectors_of_b(&self, product: Product) -> bool {
+        if product == Product::Dot { self.b.depth == 1 } else { self.b.strides[COLUMNS] == 1 || self.columns() == 1 }
     }
 
     pub fn c_has_contiguous_columns(&self) -> bool {

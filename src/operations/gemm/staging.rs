@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use kernelsmith_codegen::generators::contract::{AStrides, BStrides, Tile};
+use kernelsmith_codegen::generators::contract::{AStrides, BStrides};
 use kernelsmith_codegen::generators::map::Map;
 
-use super::choose::{Choice, Supply};
+use super::choose::{BSource, Choice};
 use super::shape::{COLUMNS, ROWS, Shape};
-use crate::plan::cost::unaliased_f32;
-use crate::plan::{Address, Call, KernelId, KernelList, Piece, RawAddress, Rounds, ScratchLayout};
+use crate::plan::cost::unaliased;
+use crate::plan::{Address, Call, Format, KernelId, KernelList, Piece, RawAddress, Rounds, ScratchLayout};
 use crate::problem::Element;
 
 /// Rows of B that are packed side by side. With more, each of their cache lines would be a lone trip to memory.
@@ -27,6 +27,9 @@ struct Staged {
 pub(super) struct Staging {
     a: Option<Staged>,
     b: Option<Staged>,
+    /// The factors as the kernel reads them.
+    pub a_strides: AStrides,
+    pub b_strides: BStrides,
     /// The columns in one panel of B.
     width: usize,
     /// Sums that wait in scratch, and the stride of their rows.
@@ -39,51 +42,52 @@ pub(super) struct Staging {
 }
 
 impl Staging {
-    pub fn new(shape: &Shape, choice: &Choice, list: &mut KernelList) -> Staging {
-        let ([block_rows, block_columns, block_depth], width) = (choice.block, choice.tile.packed_width());
-        let (rows, mut scratch) = (Map::up_to(shape.rows()), ScratchLayout::default());
-        let mut stage = |count: usize, stride: usize, copy: Map| Staged {
-            piece: scratch.reserve(Element::F32, count * stride),
+    /// `format` is that of B if it is packed.
+    pub fn new(shape: &Shape, choice: &Choice, format: Option<&Format>, list: &mut KernelList) -> Staging {
+        let Choice { tile, block, .. } = *choice;
+        let width = tile.packed_width();
+        let rows = Map::up_to(shape.rows());
+        let b_column = shape.b.strides[COLUMNS];
+        let mut scratch = ScratchLayout::default();
+        let mut stage = |element: Element, count: usize, stride: usize, copy: Map| Staged {
+            piece: scratch.reserve(element, count * stride),
             stride,
-            kernel: list.add(copy),
+            kernel: list.add(Map { element, ..copy }),
         };
         let a = choice.stages_a.then(|| {
-            let (stride, from) = (unaliased_f32(block_depth), vec![shape.a.strides[ROWS], shape.a.depth]);
-            stage(block_rows, stride, Map::copy(vec![rows, None], vec![stride, 1], from))
+            let stride = unaliased(shape.a.element, block.depth);
+            let from = vec![shape.a.strides[ROWS], shape.a.depth];
+            stage(shape.a.element, block.rows, stride, Map::copy(vec![rows, None], vec![stride, 1], from))
         });
-        let b = (choice.b == Supply::Staged).then(|| {
-            let (stride, column) = (unaliased_f32(block_depth * width), shape.b.strides[COLUMNS]);
+        let b = (choice.b == BSource::Staged).then(|| {
+            let stride = unaliased(shape.b.element, block.depth * width);
             // With its extents fixed, a narrow B is transposed in few shuffles.
-            let panels = (width == 1 && choice.tile.columns >= shape.columns()).then_some(shape.columns());
+            let panels = (width == 1 && tile.columns >= shape.columns()).then_some(shape.columns());
             let extents = vec![panels, None, shape.columns().is_multiple_of(width).then_some(width)];
-            let from = vec![column.wrapping_mul(width), shape.b.depth, column];
-            stage(block_columns / width, stride, Map::copy(extents, vec![stride, width, 1], from))
+            let from = vec![b_column.wrapping_mul(width), shape.b.depth, b_column];
+            stage(shape.b.element, block.columns / width, stride, Map::copy(extents, vec![stride, width, 1], from))
         });
+        let a_strides = match a {
+            Some(staged) => AStrides { row: staged.stride, depth: 1, panel: 0 },
+            None => AStrides { row: shape.a.strides[ROWS], depth: shape.a.depth, panel: 0 },
+        };
+        let panel = b_column.wrapping_mul(tile.columns);
+        let b_strides = match (format, b) {
+            (Some(format), _) => BStrides::packed(&tile, format.tap_panel(), true),
+            (None, Some(staged)) => BStrides::packed(&tile, staged.stride, false),
+            (None, None) => BStrides { depth: shape.b.depth, column: b_column, panel, padded: false },
+        };
 
-        let (stages_c, sums_row) = (!shape.c_has_contiguous_columns(), unaliased_f32(block_columns));
-        let sums = scratch
-            .reserve(Element::F32, if block_depth < shape.depth || stages_c { block_rows * sums_row } else { 0 });
-        let rounds = Rounds::new(shape.depth.div_ceil(block_depth.max(1)), block_rows * block_columns, &mut scratch);
+        let stages_c = !shape.c_has_contiguous_columns();
+        let depth_blocks = shape.depth.div_ceil(block.depth.max(1));
+        let sums_row = unaliased(Element::F32, block.columns);
+        let sums = scratch.reserve(Element::F32, if depth_blocks > 1 || stages_c { block.rows * sums_row } else { 0 });
+        let rounds = Rounds::new(depth_blocks, block.rows * block.columns, &mut scratch);
         let finish = stages_c.then(|| {
             let sink = shape.sink.with_axes(|strides| strides[ROWS..].to_vec());
             list.add(sink.map(vec![rows, None], vec![sums_row, 1]))
         });
-        Staging { a, b, width, sums, sums_row, rounds, finish, bytes: scratch.bytes() }
-    }
-
-    /// A as the kernel reads it.
-    pub fn a_strides(&self, shape: &Shape) -> AStrides {
-        let (row, depth) = self.a.map_or((shape.a.strides[ROWS], shape.a.depth), |staged| (staged.stride, 1));
-        AStrides { row, depth, panel: 0 }
-    }
-
-    /// A plain B as the kernel reads it.
-    pub fn b_strides(&self, shape: &Shape, tile: &Tile) -> BStrides {
-        let column = shape.b.strides[COLUMNS];
-        match self.b {
-            Some(staged) => BStrides::packed(tile, staged.stride, false),
-            None => BStrides { depth: shape.b.depth, column, panel: column.wrapping_mul(tile.columns), padded: false },
-        }
+        Staging { a, b, a_strides, b_strides, width, sums, sums_row, rounds, finish, bytes: scratch.bytes() }
     }
 
     /// Where the kernel finds row 0 of this block of the matrix at `a`.
@@ -92,7 +96,8 @@ impl Staging {
     /// The block is inside the matrix and no larger than was planned, and the scratch is this worker's own.
     pub unsafe fn supply_a(
         &self,
-        (call, scratch): (&Call, RawAddress),
+        call: &Call,
+        scratch: RawAddress,
         shape: &Shape,
         a: Address,
         rows: &Range<usize>,
@@ -100,31 +105,36 @@ impl Staging {
     ) -> Address {
         let a = a.plus(depth.start * shape.a.depth);
         let Some(staged) = self.a else { return a };
-        let (to, from) = (scratch.piece(staged.piece), a.plus(rows.start * shape.a.strides[ROWS]));
+        let to = scratch.piece(staged.piece);
+        let from = a.plus(rows.start * shape.a.strides[ROWS]);
         // SAFETY: as the caller promises.
         unsafe { call.kernel(staged.kernel).map(&[rows.len(), depth.len()], [to, from]) };
         to.origin(&[rows.start], &[staged.stride])
     }
 
-    /// If B is staged, packs this block of the matrix at `b`: the whole panels, then the narrower last.
+    /// Where the kernel finds panel 0 of this block of the matrix at `b`.
     ///
     /// # Safety
     /// As for [`supply_a`](Self::supply_a).
-    pub unsafe fn stage_b(
+    pub unsafe fn supply_b(
         &self,
-        (call, scratch): (&Call, RawAddress),
+        call: &Call,
+        scratch: RawAddress,
         shape: &Shape,
         b: Address,
         depth: &Range<usize>,
         columns: &Range<usize>,
-    ) -> Option<Address> {
-        let (staged, width) = (self.b?, self.width);
-        let (to, whole) = (scratch.piece(staged.piece), columns.len() / width);
-        let strides = [shape.b.depth, shape.b.strides[COLUMNS]];
-        let band = if strides[1] == 1 && width > 1 && whole > 1 { BAND_ROWS } else { depth.len().max(1) };
+    ) -> Address {
+        let Some(staged) = self.b else { return b.plus(depth.start * self.b_strides.depth) };
+        let width = self.width;
+        let whole_panels = columns.len() / width;
+        let to = scratch.piece(staged.piece);
+        let b_column = shape.b.strides[COLUMNS];
+        let band = if b_column == 1 && width > 1 && whole_panels > 1 { BAND_ROWS } else { depth.len().max(1) };
         for row in (0..depth.len()).step_by(band) {
-            for (first, panels, length) in [(0, whole, width), (whole, 1, columns.len() % width)] {
-                let from = b.at(&[depth.start + row, columns.start + first * width], &strides);
+            // The whole panels, and then the narrower last.
+            for (first, panels, length) in [(0, whole_panels, width), (whole_panels, 1, columns.len() % width)] {
+                let from = b.at(&[depth.start + row, columns.start + first * width], &[shape.b.depth, b_column]);
                 if panels > 0 && length > 0 {
                     let tensors = [to.at(&[first, row], &[staged.stride, width]), from];
                     // SAFETY: as the caller promises.
@@ -132,6 +142,6 @@ impl Staging {
                 }
             }
         }
-        Some(to)
+        to.origin(&[columns.start / width], &[staged.stride])
     }
 }

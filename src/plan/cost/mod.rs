@@ -4,6 +4,7 @@
 //! [`Pipeline`], or one of the [`constants`].
 
 pub(crate) mod constants;
+mod contraction;
 mod tiles;
 
 use std::ops::RangeInclusive;
@@ -13,7 +14,8 @@ use kernelsmith_codegen::generators::contract::STREAM_PERIOD;
 use kernelsmith_isa::{Caches, Capabilities, Cpu, Pipeline};
 
 use self::constants::*;
-pub(crate) use self::tiles::{Contraction, describe};
+pub(crate) use self::contraction::Contraction;
+pub(crate) use self::tiles::describe;
 use crate::problem::Element;
 
 /// The sizes of a cache that the model can work with.
@@ -73,12 +75,8 @@ impl Machine {
 
     /// The highest [`stream_rate`] that is worth prefetching from a working set of this size.
     pub fn most_stream_rate(&self, working_set_bytes: f32) -> usize {
-        match self.pipeline.has_eager_prefetchers {
-            true if self.keeps(working_set_bytes) => 0,
-            true => 3072,
-            // More is bound by memory anyway.
-            false => 32767,
-        }
+        let Pipeline { last_level_prefetch_bytes, memory_prefetch_bytes, .. } = self.pipeline;
+        STREAM_PERIOD * if self.keeps(working_set_bytes) { last_level_prefetch_bytes } else { memory_prefetch_bytes }
     }
 
     /// Reading `bytes` once, from wherever a working set of that size lives.
