@@ -25,5 +25,5 @@ fn gemm_prices_what_is_forced() {
 
 #[test]
 fn attention_prices_what_is_forced() {
-    assert_slower(Attention::new(256, 512, 32), &["block-queries=16", "block-keys=32"]);
+    assert_slower(Attention::new(256, 512, 8), &["block-queries=16", "block-keys=32"]);
 }

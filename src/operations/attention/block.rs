@@ -151,25 +151,21 @@ impl QueryBlock {
 
         let tile = choice.scores;
         let padded_size = head_size.next_multiple_of(choice.lanes);
-        let (columns, b) = if tile.product == Product::Dot {
-            (
-                choice.width(),
-                BStrides { depth: 1, column: padded_size, panel: padded_size * tile.columns, padded: false },
-            )
-        } else {
-            (row, row_major(row, tile))
-        };
+        let is_dot = tile.product == Product::Dot;
+        let columns = if is_dot { choice.width() } else { row };
+        let by_column = BStrides { depth: 1, column: padded_size, panel: padded_size * tile.columns, padded: false };
+        let b = if is_dot { by_column } else { row_major(row, tile) };
         let plain_q = vec![shape.q.steps()[HEAD..].to_vec()];
         let stage_q = map(head_size, by_query([b.column, b.depth]), plain_q, Expr::input(0) * shape.scale);
         // With one row more than a tile, the kernel serves any number of keys.
         let a = AStrides { row: k.stride, depth: 1, panel: 0 };
         let mut scores = Contract::new(tile, [tile.rows + 1, columns, head_size], a, b, row);
         scores.streams.push(v.stream(tile.multiply_adds(columns, head_size)));
-        scores.rows_outermost = tile.product == Product::Dot;
+        scores.rows_outermost = is_dot;
 
         let tile = choice.values;
-        let ([rows, columns], factor) =
-            if choice.is_transposed { ([value_size, row], [0, 1]) } else { ([choice.width(), value_size], [1, 0]) };
+        let [rows, columns] = if choice.is_transposed { [value_size, row] } else { [choice.width(), value_size] };
+        let factor = if choice.is_transposed { [0, 1] } else { [1, 0] };
         let sums_row = columns.next_multiple_of(tile.lanes);
         let sums_strides = if choice.is_transposed { [1, sums_row] } else { [sums_row, 1] };
         let [new, old, shrink, other_shrink] = Expr::inputs();
@@ -307,7 +303,7 @@ impl QueryBlock {
             [maxima, totals, sums].map(Address::of_mut)
         };
 
-        let mut first = ContractArguments::new(0..0, 0..self.softmax.row.div_ceil(choice.scores.columns));
+        let mut first = ContractArguments::new(0..0, 0..softmax.row.div_ceil(choice.scores.columns));
         first.set(argument::B, q);
         first.set(argument::C, scores);
         let mut second = ContractArguments::new(0..self.sums_rows, 0..self.sums_panels);

@@ -100,18 +100,19 @@ impl Program for Tiled {
         // SAFETY: `AttentionPlan::run_at` made the call, and borrows the counts throughout.
         let counts = unsafe { KeyCounts::of_call(call) };
         let filled = (counts.mean() + 1) as f32 / (shape.keys() + 1) as f32;
-        let call = &mut { *call };
+        let mut call = *call;
         call.workers = call.workers.min(max_workers(self.cycles * filled));
+        let call = &call;
         // Every block has as many units as the longest sequence needs, and a shorter one leaves some idle.
-        let most_splits = self.splits(counts.most());
+        let block_units = self.splits(counts.most());
         let output = |query: [usize; 3]| call.tensors.sink[0].at(&query, shape.output.strides());
         let split_state = |unit: usize| call.common.plus_bytes(unit * self.state_bytes()).holding(Element::F32);
         let is_screened = AtomicBool::new(false);
 
-        call.for_each_range(self.block_count() * most_splits, |slot, units| {
+        call.for_each_range(self.block_count() * block_units, |slot, units| {
             for unit in units {
-                let (block, query @ [sequence, _, position]) = self.block(unit / most_splits);
-                let split = unit % most_splits;
+                let (block, query @ [sequence, _, position]) = self.block(unit / block_units);
+                let split = unit % block_units;
                 let count = counts.of(sequence);
                 let splits = self.splits(count);
                 if split >= splits {
@@ -130,9 +131,9 @@ impl Program for Tiled {
                 }
             }
         });
-        for index in (0..self.block_count()).take_while(|_| most_splits > 1) {
+        for index in (0..self.block_count()).take_while(|_| block_units > 1) {
             let (block, query @ [sequence, ..]) = self.block(index);
-            let state = |split| split_state(index * most_splits + split);
+            let state = |split| split_state(index * block_units + split);
             let splits @ 2.. = self.splits(counts.of(sequence)) else { continue };
             // SAFETY: all workers are done, so every state is complete.
             unsafe {

@@ -16,7 +16,7 @@ pub(super) fn cycles(form: &Form, choice: &Choice) -> f32 {
 
     let sums = (shape.rows() * shape.columns()) as f32;
     let carrying = CARRIED_SUMS_SHARE * machine.copy(sums, false) * (depth_blocks - 1.0).max(0.0);
-    let traffic = stream(shape.a_bytes() + b_traffic_factor(form, choice) * shape.b_bytes() + shape.c_bytes());
+    let traffic = stream(shape.bytes() + (b_traffic_factor(form, choice) - 1.0) * shape.b_bytes());
     let mut staging = 0.0;
     if !shape.c_has_contiguous_columns() {
         staging += machine.transpose([shape.rows(), shape.columns()]);

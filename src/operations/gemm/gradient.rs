@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::shape::{COLUMNS, RANK, ROWS, padded};
 use super::{Gemm, GemmPlan};
 use crate::plan::{Context, Explanation, Key, descriptor, for_each_index};
-use crate::problem::{Element, Result, Tensor, merge_axes};
+use crate::problem::{Result, Tensor, merge_axes};
 use crate::runtime::Threads;
 
 /// The descriptor of the gradients of `alpha A B + bias`. See [`Gemm::gradients`].
@@ -32,8 +32,6 @@ pub struct GemmGradient {
 /// ```
 #[derive(Clone, Debug)]
 pub struct GemmGradientPlan {
-    /// A, B and C.
-    tensors: [Tensor; 3],
     a: Summed,
     b: Summed,
     bias: Summed,
@@ -46,9 +44,16 @@ struct Summed {
     /// Adds the other terms, if the batch could not be folded into the depth.
     rest: Option<GemmPlan>,
     terms: [usize; ROWS],
-    /// Both factors, and how far each moves from one term to the next.
-    factors: [(Tensor, [usize; RANK]); 2],
+    left: Moving,
+    right: Moving,
     result: Tensor,
+}
+
+/// A factor, and how far it moves from one term to the next along each axis.
+#[derive(Clone, Debug)]
+struct Moving {
+    tensor: Tensor,
+    steps: [usize; RANK],
 }
 
 /// A tensor along the batch, the rows and the columns of one of the products.
@@ -88,52 +93,49 @@ impl GemmGradient {
     pub fn plan_in(&self, context: &Context) -> Result<GemmGradientPlan> {
         let (signature, _) = self.gemm.check()?;
         let [a, b, c] = [&signature.input, &signature.weights, &signature.output].map(View::new);
-        let (one, bias) = (
-            Tensor::dense("one", Element::F32, Vec::new(), 0..0)?,
-            Tensor::dense("the bias gradient", Element::F32, vec![self.gemm.n], 0..1)?,
-        );
+        let one = Tensor::dense("one", c.tensor.element(), Vec::new(), 0..0)?;
+        let bias = Tensor::dense("the bias gradient", c.tensor.element(), vec![self.gemm.n], 0..1)?;
         let mut ones = View { shape: c.transposed().shape, ..View::new(&one) };
         ones.shape[ROWS] = 1;
-        let (alpha, beta) = (self.gemm.alpha.get(), f32::from(self.accumulates));
+        let alpha = self.gemm.alpha.get();
+        let beta = f32::from(self.accumulates);
         Ok(GemmGradientPlan {
-            a: Summed::new([c, b.transposed(), a], [alpha, 0.0], context)?,
-            b: Summed::new([a.transposed(), c, b], [alpha, beta], context)?,
-            bias: Summed::new([ones, c, View::new(&bias)], [1.0, beta], context)?,
-            tensors: [signature.input, signature.weights, signature.output],
+            a: Summed::new(c, b.transposed(), a, alpha, 0.0, context)?,
+            b: Summed::new(a.transposed(), c, b, alpha, beta, context)?,
+            bias: Summed::new(ones, c, View::new(&bias), 1.0, beta, context)?,
         })
     }
 }
 
 impl Summed {
-    fn new([left, right, result]: [View; 3], [alpha, beta]: [f32; 2], context: &Context) -> Result<Summed> {
+    fn new(mut left: View, mut right: View, result: View, alpha: f32, beta: f32, context: &Context) -> Result<Summed> {
         // The axes to sum over are the batch's that the result broadcasts along, and then the depth.
         let is_summed = |axis: usize| axis == ROWS || result.shape[axis] == 1;
         let extent = |axis: usize| if left.shape[axis] == 1 { right.shape[axis] } else { left.shape[axis] };
         let mut terms: [usize; COLUMNS] = std::array::from_fn(|axis| if is_summed(axis) { extent(axis) } else { 1 });
         terms[ROWS] = left.shape[COLUMNS];
-        let (mut left_steps, mut right_steps) = (left.transposed().strides, right.strides);
+        let mut left_steps = left.transposed().strides;
+        let mut right_steps = right.strides;
         if terms.contains(&0) {
             terms = std::array::from_fn(|axis| usize::from(axis != ROWS));
         } else {
-            merge_axes(
-                (0..COLUMNS).filter(|&axis| is_summed(axis)),
-                &mut terms,
-                &mut [&mut left_steps, &mut right_steps],
-            );
+            let summed = (0..COLUMNS).filter(|&axis| is_summed(axis));
+            merge_axes(summed, &mut terms, &mut [&mut left_steps, &mut right_steps]);
         }
 
         let batch: [usize; ROWS] = std::array::from_fn(|axis| result.shape[axis]);
-        let (mut left_strides, mut right_strides) = (left.strides, right.strides);
-        (left_strides[COLUMNS], right_strides[ROWS]) = (left_steps[ROWS], right_steps[ROWS]);
+        left.strides[COLUMNS] = left_steps[ROWS];
+        right.strides[ROWS] = right_steps[ROWS];
         let product =
             Gemm::new(result.shape[ROWS], result.shape[COLUMNS], terms[ROWS]).batch(&batch, &batch).alpha(alpha);
-        let product = product.a_strides(&left_strides).b_strides(&right_strides).c_strides(&result.strides);
+        let product = product.a_strides(&left.strides).b_strides(&right.strides).c_strides(&result.strides);
         let terms: [usize; ROWS] = std::array::from_fn(|axis| terms[axis]);
         Ok(Summed {
             first: product.clone().beta(beta).plan_in(context)?,
             rest: (terms != [1; ROWS]).then(|| product.beta(1.0).plan_in(context)).transpose()?,
             terms,
-            factors: [(left.tensor.clone(), left_steps), (right.tensor.clone(), right_steps)],
+            left: Moving { tensor: left.tensor.clone(), steps: left_steps },
+            right: Moving { tensor: right.tensor.clone(), steps: right_steps },
             result: result.tensor.clone(),
         })
     }
@@ -142,18 +144,27 @@ impl Summed {
         [&self.first].into_iter().chain(&self.rest)
     }
 
-    fn run(&self, slices: [&[f32]; 2], result: &mut [f32], scratch: &mut [u8], threads: &Threads) -> Result<()> {
-        self.factors.iter().zip(slices).try_for_each(|((tensor, _), slice)| tensor.check_slice(slice))?;
+    fn run(
+        &self,
+        left: &[f32],
+        right: &[f32],
+        result: &mut [f32],
+        scratch: &mut [u8],
+        threads: &Threads,
+    ) -> Result<()> {
+        self.left.tensor.check_slice(left)?;
+        self.right.tensor.check_slice(right)?;
         self.result.check_slice(result)?;
         // The plans are checked against the scratch before the first writes anything.
         if let Some(rest) = &self.rest {
             rest.0.check_scratch(scratch, threads)?;
         }
-        let (mut plan, mut outcome) = (&self.first, Ok(()));
+        let mut plan = &self.first;
+        let mut outcome = Ok(());
         for_each_index(self.terms.map(|terms| 0..terms), |term| {
-            let [left, right] = [0, 1].map(|factor| {
-                let offset = term.iter().zip(self.factors[factor].1).map(|(index, step)| index * step).sum();
-                slices[factor].get(offset..).unwrap_or_default()
+            let [left, right] = [(left, &self.left), (right, &self.right)].map(|(slice, factor)| {
+                let offset = term.iter().zip(factor.steps).map(|(index, step)| index * step).sum();
+                slice.get(offset..).unwrap_or_default()
             });
             if outcome.is_ok() {
                 outcome = plan.run(left, right, result, scratch, threads);
@@ -170,17 +181,17 @@ impl Key for GemmGradient {}
 impl GemmGradientPlan {
     /// A, and its gradient.
     pub fn a(&self) -> &Tensor {
-        &self.tensors[0]
+        &self.a.result
     }
 
     /// B, and its gradient.
     pub fn b(&self) -> &Tensor {
-        &self.tensors[1]
+        &self.b.result
     }
 
     /// C's gradient.
     pub fn c(&self) -> &Tensor {
-        &self.tensors[2]
+        &self.a.left.tensor
     }
 
     /// The scratch that any of the three runs needs on this many threads.
@@ -206,7 +217,7 @@ impl GemmGradientPlan {
         scratch: &mut [u8],
         threads: &Threads,
     ) -> Result<()> {
-        self.a.run([c_gradient, b], a_gradient, scratch, threads)
+        self.a.run(c_gradient, b, a_gradient, scratch, threads)
     }
 
     /// Computes B's gradient from A and from C's.
@@ -218,7 +229,7 @@ impl GemmGradientPlan {
         scratch: &mut [u8],
         threads: &Threads,
     ) -> Result<()> {
-        self.b.run([a, c_gradient], b_gradient, scratch, threads)
+        self.b.run(a, c_gradient, b_gradient, scratch, threads)
     }
 
     /// Computes the bias's gradient: the sum of each column of C's.
@@ -229,6 +240,6 @@ impl GemmGradientPlan {
         scratch: &mut [u8],
         threads: &Threads,
     ) -> Result<()> {
-        self.bias.run([&[1.0], c_gradient], bias_gradient, scratch, threads)
+        self.bias.run(&[1.0], c_gradient, bias_gradient, scratch, threads)
     }
 }

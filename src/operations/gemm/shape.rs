@@ -112,13 +112,9 @@ impl Shape {
         bytes_of(self.b.element, (self.depth * self.columns()) as f32)
     }
 
-    pub fn c_bytes(&self) -> f32 {
-        bytes_of(self.c_element, (self.rows() * self.columns()) as f32)
-    }
-
     /// The three matrices of one product of the batch.
     pub fn bytes(&self) -> f32 {
-        self.a_bytes() + self.b_bytes() + self.c_bytes()
+        self.a_bytes() + self.b_bytes() + bytes_of(self.c_element, (self.rows() * self.columns()) as f32)
     }
 
     /// Whether a plain B is contiguous along the axis that `product` loads vectors from.
