@@ -12,6 +12,8 @@ use crate::problem::Result;
 
 /// The tile comes before the blocks, so it is chosen for a depth at which this many columns fill the second level.
 const NOMINAL_COLUMNS: usize = 128;
+/// No tile that several rows share has more columns.
+const WIDEST_PANEL: usize = 64;
 
 /// Where the kernel reads B.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,19 +84,14 @@ impl Form<'_> {
     pub fn contraction(&self, product: Product, stages_a: bool) -> Contraction {
         let shape = self.shape;
         let depth = shape.depth.min(self.machine.caches.l2 / shape.b.element.bytes() / NOMINAL_COLUMNS);
-        let scattered = super::scattered::ScatteredB::of(self, product).filter(|_| shape.columns() > 64);
-        let depth = match scattered.as_ref().is_some_and(|b| b.overflows_l1()) {
-            true => shape.depth.min(super::scattered::band_depth(shape.rows())),
-            false => depth,
-        };
-        Contraction {
+        let dense = Contraction {
             a_row: if stages_a { 1 } else { shape.a.strides[ROWS] },
             is_padded: self.b == BSource::Packed,
-            is_scattered: scattered.is_some(),
             epilogue: shape.sink.cost(),
             width: self.width,
             ..Contraction::new(shape.b.element, product, [shape.rows(), shape.columns(), depth])
-        }
+        };
+        if self.is_scattered(product, WIDEST_PANEL) { self.scatter(dense) } else { dense }
     }
 
     /// One for each kind of product that can read B.

@@ -3,7 +3,6 @@
 use kernelsmith_codegen::generators::contract::Product;
 
 use super::choose::{BSource, Choice, Form};
-use super::scattered::ScatteredB;
 use crate::plan::cost::constants::*;
 use crate::plan::cost::{Contraction, overlap};
 
@@ -14,8 +13,6 @@ pub(super) fn cycles(form: &Form, choice: &Choice) -> f32 {
     let depth_blocks = shape.depth.div_ceil(choice.block.depth.max(1)) as f32;
     let stream = |bytes: f32| machine.stream(bytes, batch * shape.bytes());
 
-    let sums = (shape.rows() * shape.columns()) as f32;
-    let carrying = CARRIED_SUMS_SHARE * machine.copy(sums, false) * (depth_blocks - 1.0).max(0.0);
     let traffic = stream(shape.bytes() + (b_traffic_factor(form, choice) - 1.0) * shape.b_bytes());
     let mut staging = 0.0;
     if !shape.c_has_contiguous_columns() {
@@ -29,18 +26,19 @@ pub(super) fn cycles(form: &Form, choice: &Choice) -> f32 {
     }
     let is_one_call = staging == 0.0 && depth_blocks <= 1.0;
     let looping = if is_one_call { 0.0 } else { GEMM_BLOCK_CYCLES * row_blocks * column_blocks * depth_blocks };
-    batch * (overlap(arithmetic(form, choice) + carrying, traffic) + staging + looping)
+    batch * (overlap(arithmetic(form, choice), traffic) + staging + looping)
 }
 
 /// The tiles of one product.
 fn arithmetic(form: &Form, choice: &Choice) -> f32 {
     let Form { shape, machine, .. } = *form;
-    let Choice { tile, block, .. } = *choice;
+    let Choice { tile, block, rows_outermost, .. } = *choice;
     let has_row_tiles = shape.rows() > tile.rows;
     let is_b_large = shape.columns() > tile.columns && shape.b_bytes() > machine.caches.l1 as f32;
-    let refetch_factor = match ScatteredB::of(form, tile.product) {
-        Some(b) if has_row_tiles || choice.rows_outermost => b.refetch_factor(block.depth),
-        None if tile.product == Product::Dot && has_row_tiles && is_b_large => DOT_REFETCH_FACTOR,
+    let is_scattered = form.is_scattered(tile.product, tile.columns);
+    let refetch_factor = match tile.product {
+        Product::Dot if has_row_tiles && is_b_large => DOT_REFETCH_FACTOR,
+        _ if is_scattered && (has_row_tiles || rows_outermost) => form.refetch_factor(block.depth),
         _ => 1.0,
     };
     let typical = form.contraction(tile.product, choice.stages_a);

@@ -1,56 +1,57 @@
-//! A plain B that outer products read where it lies.
+//! A *scattered* B is a plain one that outer products read where it lies, and whose rows are longer than a panel.
 //!
-//! A panel is then a few cache lines from each of many rows, and how far apart those are decides all that it costs.
+//! A panel is then a few cache lines from each of many rows. All that the planner knows of that is here, and follows
+//! from the bytes between those rows.
 
 use kernelsmith_codegen::generators::CACHE_LINE_BYTES;
 use kernelsmith_codegen::generators::contract::Product;
 
 use super::blocking::BLOCK_L2_SHARE;
 use super::choose::{BSource, Form};
-use crate::plan::cost::constants::{L1_CONFLICT_FACTOR, L2_CONFLICT_FACTOR, SCATTERED_B_FACTOR};
+use crate::plan::cost::Contraction;
+use crate::plan::cost::constants::*;
 
 /// Rows that are a multiple of this many bytes apart reach so few cache sets that they can evict each other.
 const CONFLICT_BYTES: usize = 16 * CACHE_LINE_BYTES;
 /// The rows that hardware prefetchers follow side by side.
 const FOLLOWED_ROWS: usize = 16;
-/// The most rows of B in a band, whose pages the first-level TLB then nearly covers.
+/// The most rows in a band. More would leave the nearer caches before the next panel reads on along them.
 pub(super) const MAX_BAND_DEPTH: usize = 128;
 
-/// The rows of B that a lone tile of so many `rows` reads side by side. A taller tile has longer to wait for each, and
-/// more sums to carry from band to band.
-pub(super) fn band_depth(rows: usize) -> usize {
-    rows.saturating_mul(rows).saturating_mul(FOLLOWED_ROWS).min(MAX_BAND_DEPTH)
-}
-
-pub(super) struct ScatteredB<'a> {
-    form: &'a Form<'a>,
-    /// From one row to the next.
-    row_bytes: usize,
-}
-
-impl<'a> ScatteredB<'a> {
-    pub fn of(form: &'a Form, product: Product) -> Option<ScatteredB<'a>> {
-        let row_bytes = form.shape.b.depth.max(1) * form.shape.b.element.bytes();
-        (form.b == BSource::InPlace && product == Product::Outer).then_some(ScatteredB { form, row_bytes })
+impl Form<'_> {
+    pub fn is_scattered(&self, product: Product, panel_columns: usize) -> bool {
+        self.b == BSource::InPlace && product == Product::Outer && self.shape.b.depth > panel_columns
     }
 
-    /// Whether B spans so much that the lines beside one panel have left the first level when the next needs them.
-    pub fn overflows_l1(&self) -> bool {
-        self.form.shape.depth * self.row_bytes > 2 * self.form.machine.caches.l1
+    fn row_bytes(&self) -> usize {
+        self.shape.b.depth.max(1) * self.shape.b.element.bytes()
+    }
+
+    /// If B spans well over the first-level cache, the lines beside one panel are gone when the next needs them. It is
+    /// then read in *bands* of this many rows. With more rows of A there is longer to wait, and more sums to carry.
+    pub fn band_depth(&self) -> Option<usize> {
+        let depth = self.shape.rows().saturating_pow(2).saturating_mul(FOLLOWED_ROWS).min(MAX_BAND_DEPTH);
+        (self.shape.depth * self.row_bytes() > 2 * self.machine.caches.l1).then_some(depth)
+    }
+
+    /// What a tile sees of a scattered B, where it would see `dense` of a staged one.
+    pub fn scatter(&self, dense: Contraction) -> Contraction {
+        let depth = self.band_depth().map_or(dense.depth, |band| band.min(self.shape.depth));
+        Contraction { depth, b_fetch_factor: SCATTERED_FETCH_FACTOR, ..dense }
     }
 
     /// How many times as long tiles take, if each tile of rows fetches `depth` rows of the panel again.
     pub fn refetch_factor(&self, depth: usize) -> f32 {
-        let Form { shape, machine, .. } = self.form;
+        let Form { shape, machine, .. } = self;
         // Rows that are a multiple of this far apart skip the sets between them, so each uses up as much of a cache.
-        let period_bytes = 1 << self.row_bytes.trailing_zeros();
+        let period_bytes = 1 << self.row_bytes().trailing_zeros();
         let can_conflict = period_bytes >= CONFLICT_BYTES;
         if can_conflict && depth * period_bytes > machine.caches.l2 {
             L2_CONFLICT_FACTOR
         } else if can_conflict && depth * period_bytes.min(machine.way_bytes) > machine.caches.l1 {
             L1_CONFLICT_FACTOR
         } else if shape.b_bytes() > BLOCK_L2_SHARE * machine.caches.l2 as f32 {
-            SCATTERED_B_FACTOR
+            FAR_ROWS_FACTOR
         } else {
             1.0
         }

@@ -28,8 +28,8 @@ pub(crate) struct Contraction {
     pub a_row: usize,
     /// B can be read in whole vectors.
     pub is_padded: bool,
-    /// Each row of a panel of B is a short run of a longer row.
-    pub is_scattered: bool,
+    /// How many times its size a panel of B weighs on the caches, when several tiles of rows share it.
+    pub b_fetch_factor: f32,
     /// Instructions in the epilogue of one vector.
     pub epilogue: usize,
     /// The width of the panels, if packed weights have settled it.
@@ -53,7 +53,7 @@ impl Contraction {
             outer_taps: 1.0,
             a_row: 1,
             is_padded: true,
-            is_scattered: false,
+            b_fetch_factor: 1.0,
             epilogue: 0,
             width: None,
             tallest: usize::MAX,
@@ -152,12 +152,12 @@ impl Machine {
 
     /// Bringing one step's `vectors` of B into the first-level cache.
     fn fetch_b(&self, work: &Contraction, tile: &Tile, vectors: usize, steps: f32) -> f32 {
-        let scatter = if work.is_scattered && work.rows > tile.rows { 2.0 } else { 1.0 };
-        let step_bytes = bytes_of(work.element, (vectors * tile.lanes) as f32) * scatter;
+        let is_shared = work.rows > tile.rows;
+        let factor = if is_shared { work.b_fetch_factor } else { 1.0 };
+        let step_bytes = factor * bytes_of(work.element, (vectors * tile.lanes) as f32);
         let panel_bytes = steps * step_bytes;
-        // Several tiles of rows share a panel. A lone one goes through all of B before it meets a panel again.
-        let passed_bytes =
-            if work.rows > tile.rows { 0.0 } else { steps * bytes_of(work.element, work.columns as f32) };
+        // A lone tile of rows goes through all of B before it meets a panel again.
+        let passed_bytes = if is_shared { 0.0 } else { steps * bytes_of(work.element, work.columns as f32) };
         let most_bytes = panel_bytes + UNSHARED_B_FULLNESS * self.caches.l1 as f32;
         self.stream(step_bytes, passed_bytes.max(panel_bytes).min(most_bytes))
     }

@@ -37,16 +37,16 @@ pub const HALF_FOLD_INSTRUCTIONS: f32 = 2.0;
 pub const GEMM_BLOCK_CYCLES: f32 = 150.0;
 /// Cutting a block of B into bands and panels to stage it. Estimated.
 pub const STAGED_B_CYCLES: f32 = 100.0;
-/// The share of carrying partial sums from block to block that the multiply-adds do not hide. Estimated.
-pub const CARRIED_SUMS_SHARE: f32 = 0.3;
 /// The share of a transposition's time that is left if the matrix is at most half a vector wide. Estimated.
 pub const NARROW_TRANSPOSE_SHARE: f32 = 0.5;
 /// Dot products whose A and B cannot both stay in the first-level cache take this many times as long. Fitted.
 pub const DOT_REFETCH_FACTOR: f32 = 1.25;
 /// Dot products read a packed B in many short streams, which take this many times as long from a cache. Estimated.
 pub const SHORT_STREAMS_FACTOR: f32 = 1.3;
+/// The rows of a scattered B fill only parts of their cache lines, so fetching them moves this much more. Fitted.
+pub const SCATTERED_FETCH_FACTOR: f32 = 2.0;
 /// Tiles take this many times as long if a scattered B is too large to stay in the second-level cache. Fitted.
-pub const SCATTERED_B_FACTOR: f32 = 1.08;
+pub const FAR_ROWS_FACTOR: f32 = 1.08;
 /// The same if its rows evict each other from the first level. Fitted.
 pub const L1_CONFLICT_FACTOR: f32 = 1.2;
 /// The same if they do so from the second level too. Fitted.
