@@ -25,5 +25,6 @@ fn gemm_prices_what_is_forced() {
 
 #[test]
 fn attention_prices_what_is_forced() {
-    assert_slower(Attention::new(256, 512, 8), &["block-queries=16", "block-keys=32"]);
+    assert_slower(Attention::new(256, 512, 8), &["block-queries=16"]);
+    assert_slower(Attention::new(1, 512, 8), &["block-keys=32"]);
 }
