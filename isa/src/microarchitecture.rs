@@ -158,7 +158,7 @@ impl Core {
     /// Every core.
     pub const ALL: &[Core] = Core::VARIANTS;
 
-    /// The figures that cost models use. Issue rates follow the pipes; the others are estimates, or fitted on Zen cores.
+    /// The figures that cost models use. Issue rates follow the pipes; the rest are estimates, or fitted on Zen.
     pub fn pipeline(self) -> Pipeline {
         match self {
             Core::Zen3 => Pipeline {

@@ -48,7 +48,7 @@ enum Strategy {
     /// B stays in the second level, or C takes as long to write as to compute. A and C are walked once, row by row.
     RowByRow,
     /// A lone tile of rows reads a scattered B once, along a band of its rows at a time.
-    StreamedBands { depth: usize },
+    StreamedBands,
     /// A band of a scattered B stays in the second level while the tiles of rows pass each of its panels.
     CachedBands,
     /// A staged block of B stays in the second level while many tiles of rows pass, each of which reads A once.
@@ -86,8 +86,8 @@ impl<'a> Blocking<'a> {
     pub fn new(form: &'a Form, tile: Tile, stages_a: bool) -> Blocking<'a> {
         let shape = form.shape;
         let row_tiles = shape.rows().div_ceil(tile.rows);
-        let can_have_bands = form.is_scattered(tile.product, tile.columns) && shape.columns() > tile.columns;
-        let band_depth = form.band_depth().filter(|_| can_have_bands);
+        let has_panels = shape.columns() > tile.columns;
+        let has_bands = has_panels && form.is_scattered(tile.product, tile.columns) && form.needs_bands();
         let b_fits = shape.depth * shape.columns().next_multiple_of(tile.packed_width()) <= form.in_l2(BLOCK_L2_SHARE);
         let reuses_b = b_fits && !stages_a && (row_tiles > 1 || shape.batch() > 1);
         let is_c_far = shape.rows() * shape.columns() > form.in_l2(FAR_L2_SHARE);
@@ -96,12 +96,8 @@ impl<'a> Blocking<'a> {
         let can_hold_b = tile.product == Product::Outer && !stages_a && row_tiles > HELD_B_ROW_TILES;
         let strategy = match form.b {
             _ if reuses_b || is_shallow => Strategy::RowByRow,
-            _ if let Some(depth) = band_depth
-                && row_tiles == 1 =>
-            {
-                Strategy::StreamedBands { depth }
-            }
-            _ if band_depth.is_some() => Strategy::CachedBands,
+            _ if has_bands && row_tiles == 1 => Strategy::StreamedBands,
+            _ if has_bands => Strategy::CachedBands,
             BSource::Staged if can_hold_b => Strategy::HeldB,
             BSource::Staged => Strategy::StagedB,
             _ if stages_a => Strategy::StagedA,
@@ -121,7 +117,7 @@ impl<'a> Blocking<'a> {
         let staged_depth = |depth: usize| depth.max(STAGED_DEPTH).min(panel_depth);
         let limit = match self.strategy {
             Strategy::RowByRow | Strategy::StreamedPanels => MAX_BLOCK_DEPTH,
-            Strategy::StreamedBands { depth } => depth.max(form.in_l1(1.0) / shape.columns()),
+            Strategy::StreamedBands => form.band_depth().max(form.in_l1(1.0) / shape.columns()),
             Strategy::CachedBands => panel_depth.min(MAX_BAND_DEPTH),
             Strategy::HeldB | Strategy::StagedB => staged_depth(form.in_l2(PANEL_L2_SHARE) / shape.columns()),
             Strategy::StagedA => staged_depth(form.in_l1(1.0) / shape.rows()),
@@ -137,7 +133,7 @@ impl<'a> Blocking<'a> {
             Strategy::CachedBands | Strategy::StagedB => form.in_l2(BLOCK_L2_SHARE),
             Strategy::RowByRow | Strategy::HeldB => form.in_l2(HELD_SHARE),
             Strategy::StagedA => form.in_l2(1.0),
-            Strategy::StreamedBands { .. } => usize::MAX,
+            Strategy::StreamedBands => usize::MAX,
         };
         let limit = (b_elements / depth.max(1)).min(form.in_l2(SUMS_ROW_L2_SHARE));
         even_block(form.shape.columns(), limit, self.tile.columns)

@@ -46,7 +46,7 @@ pub(super) struct Form<'a> {
     width: Option<usize>,
 }
 
-/// The best of `shapes`, with the choice for it and its time. `packed` is B's packing, if that is settled.
+/// One of `shapes`, with the choice for it and its time. `packed` is B's packing, if that is settled.
 pub(super) fn choose(
     shapes: &[Shape],
     sources: &[BSource],

@@ -28,15 +28,19 @@ impl Form<'_> {
     }
 
     /// If B spans well over the first-level cache, the lines beside one panel are gone when the next needs them. It is
-    /// then read in *bands* of this many rows. With more rows of A there is longer to wait, and more sums to carry.
-    pub fn band_depth(&self) -> Option<usize> {
-        let depth = self.shape.rows().saturating_pow(2).saturating_mul(FOLLOWED_ROWS).min(MAX_BAND_DEPTH);
-        (self.shape.depth * self.row_bytes() > 2 * self.machine.caches.l1).then_some(depth)
+    /// then read in *bands* of a few rows.
+    pub fn needs_bands(&self) -> bool {
+        self.shape.depth * self.row_bytes() > 2 * self.machine.caches.l1
+    }
+
+    /// The rows in a band. With more rows of A there is longer to wait for each, and there are more sums to carry.
+    pub fn band_depth(&self) -> usize {
+        self.shape.rows().saturating_pow(2).saturating_mul(FOLLOWED_ROWS).min(MAX_BAND_DEPTH)
     }
 
     /// What a tile sees of a scattered B, where it would see `dense` of a staged one.
     pub fn scatter(&self, dense: Contraction) -> Contraction {
-        let depth = self.band_depth().map_or(dense.depth, |band| band.min(self.shape.depth));
+        let depth = if self.needs_bands() { self.band_depth().min(self.shape.depth) } else { dense.depth };
         Contraction { depth, b_fetch_factor: SCATTERED_FETCH_FACTOR, ..dense }
     }
 
