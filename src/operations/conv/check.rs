@@ -1,7 +1,7 @@
 //! Checks a convolution's descriptor.
 
 use super::Conv;
-use super::geometry::{Axis, Geometry};
+use super::geometry::{Axis, Channels, Geometry};
 use crate::plan::FilterStrides;
 use crate::problem::{Element, Error, Layout, PostOp, PostOps, Result, Sink, Tensor, check_extent, check_rank};
 
@@ -10,8 +10,7 @@ pub(super) struct Checked {
     pub batch: usize,
     /// For a transposed convolution too, `input` is the source's extent and `output` the destination's.
     pub axes: Vec<Axis>,
-    /// The groups, and the input and output channels of each.
-    pub channels: [usize; 3],
+    pub channels: Channels,
     pub source: Tensor,
     pub filter: Tensor,
     pub destination: Tensor,
@@ -21,7 +20,7 @@ pub(super) struct Checked {
 impl Checked {
     /// The ordinary convolution from the source along `axes` into `sink`.
     pub fn geometry(&self, axes: &[Axis], sink: &Sink) -> Geometry {
-        Geometry::new(self.batch, axes, self.channels, &self.source.steps(), sink)
+        Geometry::new(self, axes, self.channels, &self.source.steps(), sink)
     }
 }
 
@@ -72,7 +71,7 @@ impl Conv {
         Ok(Checked {
             batch: self.batch,
             axes,
-            channels: [self.groups, inputs, outputs],
+            channels: Channels { groups: self.groups, inputs, outputs },
             source,
             filter,
             destination,

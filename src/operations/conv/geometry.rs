@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use kernelsmith_codegen::generators::contract::{Product, Window};
 
+use super::check::Checked;
 use crate::plan::Format;
-use crate::plan::cost::Machine;
+use crate::plan::cost::{Machine, bytes_of};
 use crate::problem::{Element, Sink, merge_axes};
 
 /// The index of the channels among a tensor's five strides.
@@ -23,6 +24,14 @@ pub(super) struct Axis {
     pub before: isize,
 }
 
+/// The groups, and the input and output channels of each.
+#[derive(Clone, Copy)]
+pub(super) struct Channels {
+    pub groups: usize,
+    pub inputs: usize,
+    pub outputs: usize,
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Geometry {
     pub axes: [Axis; 4],
@@ -33,6 +42,9 @@ pub(super) struct Geometry {
     pub outputs: usize,
     pub source: [usize; 5],
     pub sink: Sink,
+    pub input_element: Element,
+    pub weights_element: Element,
+    pub output_element: Element,
 }
 
 impl Axis {
@@ -86,25 +98,29 @@ impl Axis {
 }
 
 impl Geometry {
-    /// `source` and `sink` have strides in logical order. An empty batch, which is never run, is planned as one image.
-    pub fn new(
-        batch: usize,
-        spatial: &[Axis],
-        [groups, inputs, outputs]: [usize; 3],
-        source: &[usize],
-        sink: &Sink,
-    ) -> Geometry {
+    /// Takes the batch and the element types from `checked`. `source` and `sink` have strides in logical order.
+    pub fn new(checked: &Checked, spatial: &[Axis], channels: Channels, source: &[usize], sink: &Sink) -> Geometry {
         let first_spatial = CHANNELS - spatial.len();
         let mut axes = [Axis::pointwise(1); 4];
-        axes[0] = Axis::pointwise(batch.max(1));
+        // An empty batch, which is never run, is planned as one image.
+        axes[0] = Axis::pointwise(checked.batch.max(1));
         axes[first_spatial..].copy_from_slice(spatial);
         let reorder = |logical: &[usize]| {
             let mut strides = [logical[0], 0, 0, 0, logical[1]];
             strides[first_spatial..CHANNELS].copy_from_slice(&logical[2..]);
             strides
         };
-        let sink = sink.with_axes(|logical| reorder(logical).to_vec());
-        let mut geometry = Geometry { axes, groups, inputs, outputs, source: reorder(source), sink };
+        let mut geometry = Geometry {
+            axes,
+            groups: channels.groups,
+            inputs: channels.inputs,
+            outputs: channels.outputs,
+            source: reorder(source),
+            sink: sink.with_axes(|logical| reorder(logical).to_vec()),
+            input_element: checked.source.element(),
+            weights_element: checked.filter.element(),
+            output_element: checked.destination.element(),
+        };
         geometry.merge_pointwise_axes();
         geometry
     }
@@ -137,11 +153,15 @@ impl Geometry {
         self.axes.iter().map(|axis| axis.stride.min(axis.taps)).product()
     }
 
-    /// The elements of the source that are read, and of the destination.
-    pub fn activations(&self) -> f32 {
-        self.pixels() as f32
-            * self.groups as f32
-            * (self.new_pixels() as f32 * self.inputs as f32 + self.outputs as f32)
+    /// The size of the part of the source that is read, and of the destination.
+    pub fn activation_bytes(&self) -> f32 {
+        let read = bytes_of(self.input_element, self.new_pixels() as f32 * self.inputs as f32);
+        self.pixels() as f32 * self.groups as f32 * (read + bytes_of(self.output_element, self.outputs as f32))
+    }
+
+    /// The elements of the filter.
+    pub fn weights(&self) -> usize {
+        self.terms() * self.groups * self.outputs
     }
 
     /// The products in one output's sum.
@@ -166,17 +186,25 @@ impl Geometry {
         Product::Grouped { inputs: self.inputs, outputs: self.outputs }
     }
 
-    /// The number of separate weight matrices, and the columns in each, when they are multiplied as `product`.
-    pub fn slabs(&self, product: Product) -> (usize, usize) {
-        if product == self.grouped() { (1, self.groups * self.outputs) } else { (self.groups, self.outputs) }
+    /// The number of separate weight matrices, when they are multiplied as `product`.
+    pub fn slabs(&self, product: Product) -> usize {
+        if product == self.grouped() { 1 } else { self.groups }
+    }
+
+    pub fn slab_columns(&self, product: Product) -> usize {
+        if product == self.grouped() { self.groups * self.outputs } else { self.outputs }
     }
 
     /// The extra time where each group takes only part of a cache line, which its neighbours then fetch again.
-    /// At most `between` elements pass before they do.
-    pub fn split_lines(&self, machine: &Machine, product: Product, between: f32) -> f32 {
+    pub fn split_lines(&self, machine: &Machine, product: Product) -> f32 {
+        self.split_lines_within(machine, product, f32::INFINITY)
+    }
+
+    /// Like [`split_lines`](Self::split_lines), where at most `between` elements pass before they do.
+    pub fn split_lines_within(&self, machine: &Machine, product: Product, between: f32) -> f32 {
         let refetched =
             |channels: usize| (self.groups * 16usize.saturating_sub(channels)) as f32 * self.pixels() as f32;
-        let elements = if self.slabs(product).0 > 1 { refetched(self.inputs) + refetched(self.outputs) } else { 0.0 };
+        let elements = if self.slabs(product) > 1 { refetched(self.inputs) + refetched(self.outputs) } else { 0.0 };
         2.0 * machine.stream_f32(elements, elements.min(between))
     }
 
@@ -191,7 +219,7 @@ impl Geometry {
         let elements = sections as f32
             * self.pixels() as f32
             * (self.new_pixels() as f32 * touched(self.inputs) + touched(self.outputs));
-        if sections > 1 { machine.stream_f32(elements, 4.0 * self.activations()) } else { 0.0 }
+        if sections > 1 { machine.stream_f32(elements, self.activation_bytes()) } else { 0.0 }
     }
 
     /// The input channels of a slab that these of its columns read.
@@ -202,9 +230,10 @@ impl Geometry {
 
     /// The direct format for panels of this width.
     pub fn format(&self, product: Product, width: usize) -> Format {
-        let (slabs, columns) = self.slabs(product);
+        let slabs = self.slabs(product);
+        let columns = self.slab_columns(product);
         Format {
-            element: Element::F32,
+            element: self.weights_element,
             slabs: [slabs].into_iter().collect(),
             columns,
             width,
@@ -217,6 +246,6 @@ impl Geometry {
     /// The products to try, or those that can read weights in the format `packed`.
     pub fn products(&self, packed: Option<&Format>) -> impl Iterator<Item = Product> {
         let all = [Product::Outer, Product::Dot].into_iter().chain((self.groups > 1).then_some(self.grouped()));
-        all.filter(move |&product| packed.is_none_or(|packed| packed.slabs[..] == [self.slabs(product).0]))
+        all.filter(move |&product| packed.is_none_or(|packed| packed.slabs[..] == [self.slabs(product)]))
     }
 }

@@ -55,7 +55,7 @@ pub(super) fn work(
     row_axis: usize,
     packed: Option<&Format>,
 ) -> Contraction {
-    let (axis, columns) = (geometry.axes[row_axis], geometry.slabs(product).1);
+    let (axis, columns) = (geometry.axes[row_axis], geometry.slab_columns(product));
     let is_staged = geometry.stages_source(product);
     let pixel = if is_staged { geometry.inputs } else { geometry.source[row_axis] };
     let others = geometry.axes.iter().enumerate().filter(|(index, _)| *index != row_axis);
@@ -63,7 +63,7 @@ pub(super) fn work(
     let a_row = if is_staged { 1 } else { pixel.wrapping_mul(axis.stride) };
     let is_bound_by_memory = product == geometry.grouped()
         && geometry.terms() <= MEMORY_BOUND_DEPTH
-        && geometry.activations() * size_of::<f32>() as f32 > 2.0 * machine.caches.l2 as f32;
+        && geometry.activation_bytes() > 2.0 * machine.caches.l2 as f32;
     // The taps of rows that are whole ways apart share one cache set.
     let least_rows = if machine.sets_reached_f32(a_row) == 1 { 2 } else { 4 };
     Contraction {
@@ -86,7 +86,7 @@ fn best_tile(
     row_axis: usize,
     packed: Option<&Format>,
 ) -> Option<(Tile, f32)> {
-    let (axis, slabs) = (geometry.axes[row_axis], geometry.slabs(product).0);
+    let (axis, slabs) = (geometry.axes[row_axis], geometry.slabs(product));
     let is_staged = geometry.stages_source(product);
     let (tile, line) = machine.best_tile(&work(geometry, machine, product, row_axis, packed))?;
     let lines = (geometry.pixels() / axis.output) as f32 * slabs as f32;
@@ -95,7 +95,7 @@ fn best_tile(
     let source = geometry.axes.iter().map(|axis| axis.input as f32).product::<f32>()
         * (geometry.groups * geometry.inputs) as f32;
     let destination = geometry.pixels() as f32 * (geometry.groups * geometry.outputs) as f32;
-    let weights = (geometry.terms() * geometry.groups * geometry.outputs) as f32;
+    let weights = geometry.weights() as f32;
     let staged =
         if is_staged { source } else { 0.0 } + if geometry.destination_is_channels_last() { 0.0 } else { destination };
     let all = source + destination + weights;
@@ -106,14 +106,15 @@ fn best_tile(
         tile,
         overlap(arithmetic, machine.stream_f32(traffic, all))
             + machine.copy(staged, true)
-            + geometry.split_lines(machine, product, machine.caches.l2 as f32),
+            + geometry.split_lines_within(machine, product, machine.caches.l2 as f32),
     ))
 }
 
 /// How many of the `boxes` meet one block of the weights before the next.
 pub(super) fn sweep(geometry: &Geometry, machine: &Machine, choice: &Choice, boxes: usize) -> usize {
     let (Choice { tile, block, block_panels, .. }, product) = (*choice, choice.tile.product);
-    let (slabs, columns) = geometry.slabs(product);
+    let slabs = geometry.slabs(product);
+    let columns = geometry.slab_columns(product);
     // A staged patch, and the cache lines that groups share, are dearer to fetch again than the weights.
     if slabs > 1
         || block_panels * tile.columns >= columns
@@ -133,7 +134,8 @@ pub(super) fn blocks(
     row_axis: usize,
     cycles: f32,
 ) -> ([usize; 4], usize) {
-    let (slabs, columns) = geometry.slabs(tile.product);
+    let slabs = geometry.slabs(tile.product);
+    let columns = geometry.slab_columns(tile.product);
     let is_staged = geometry.stages_source(tile.product) || !geometry.destination_is_channels_last();
     let budget = machine.caches.l2 / 4 / size_of::<f32>();
     let panel = geometry.terms() * tile.columns;
@@ -156,7 +158,7 @@ pub(super) fn blocks(
 
     if slabs > 1 && !is_staged {
         // Groups take turns on one box, and share its cache lines. But each box reads all their weights again.
-        let room = budget.max(geometry.terms() * geometry.groups * geometry.outputs);
+        let room = budget.max(geometry.weights());
         pixels = pixels.min(room / (slabs * (inputs * geometry.new_pixels() + outputs))).max(1);
     }
 

@@ -29,7 +29,7 @@ pub(in crate::operations::conv) fn follow(
     let tile = chooser.tile(machine, works, best.map_or(own.tile, |(tile, _)| tile))?;
 
     let (mut block, panels) = blocks(geometry, machine, &tile, row_axis, cycles);
-    let all_panels = geometry.slabs(tile.product).1.div_ceil(tile.columns);
+    let all_panels = geometry.slab_columns(tile.product).div_ceil(tile.columns);
     let block_panels = chooser.block("block-panels", panels, 1, all_panels)?;
     for (axis, size) in block.iter_mut().enumerate().rev() {
         let step = if axis == row_axis { tile.rows } else { 1 };

@@ -79,7 +79,7 @@ impl Geometry {
 
     /// The input and output channels that `panels` panels of one slab involve.
     fn block_channels(&self, tile: &Tile, panels: usize) -> (usize, usize) {
-        let columns = (panels * tile.columns).min(self.slabs(tile.product).1);
+        let columns = (panels * tile.columns).min(self.slab_columns(tile.product));
         (self.inputs_of(tile.product, &(0..columns)).len(), columns)
     }
 

@@ -22,7 +22,7 @@ const MOST_PHASES: usize = 4;
 /// The rates for the source and for the destination.
 pub(super) fn rates(geometry: &Geometry, machine: &Machine, choice: &Choice) -> ArrayVec<usize, MAX_STREAMS> {
     let Choice { tile, row_axis, block_panels, .. } = *choice;
-    let ((inputs, outputs), slabs) = (geometry.block_channels(&tile, block_panels), geometry.slabs(tile.product).0);
+    let ((inputs, outputs), slabs) = (geometry.block_channels(&tile, block_panels), geometry.slabs(tile.product));
     let taps: f32 = geometry.axes.iter().map(|axis| axis.taps as f32).product();
     let multiply_adds = taps * tile.multiply_adds(outputs, geometry.inputs);
 
@@ -32,7 +32,8 @@ pub(super) fn rates(geometry: &Geometry, machine: &Machine, choice: &Choice) -> 
     let writes_all =
         slabs * outputs == geometry.groups * geometry.outputs && destination <= MOST_PHASES * slabs * outputs;
 
-    let elements = geometry.activations() + geometry.pixels() as f32 * destination as f32;
+    let elements =
+        geometry.activation_bytes() / size_of::<f32>() as f32 + geometry.pixels() as f32 * destination as f32;
     let most =
         machine.most_stream_rate_f32(elements).min(if machine.keeps_f32(elements) { CACHED_RATE } else { usize::MAX });
     let rate = |(elements, is_walked)| {

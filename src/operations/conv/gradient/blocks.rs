@@ -75,7 +75,8 @@ impl Blocks {
         list: &mut KernelList,
     ) -> Blocks {
         let (block, ([depth, height, width], product)) = (choice.block, (geometry.taps(), choice.direct.tile.product));
-        let (slabs, columns) = geometry.slabs(product);
+        let slabs = geometry.slabs(product);
+        let columns = geometry.slab_columns(product);
         let extents = [depth, height, width, geometry.inputs, columns];
         let [d, h, w, i, c] = std::array::from_fn(|axis| extents[axis].div_ceil(block[axis]));
 
@@ -143,7 +144,7 @@ impl Blocks {
         let [slab, index @ ..] = unravel(index, self.grid);
         let [depth, height, taps] = self.geometry.taps();
         let extents =
-            [depth, height, taps, self.geometry.inputs, self.geometry.slabs(self.choice.direct.tile.product).1];
+            [depth, height, taps, self.geometry.inputs, self.geometry.slab_columns(self.choice.direct.tile.product)];
         let corner: [usize; 5] = std::array::from_fn(|axis| index[axis] * size[axis]);
         let mut ranges: [_; 5] = std::array::from_fn(|axis| corner[axis]..extents[axis].min(corner[axis] + size[axis]));
         let (panels, end) = (share(ranges[COLUMNS].len().div_ceil(width), shares, part), ranges[COLUMNS].end);

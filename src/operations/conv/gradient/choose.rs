@@ -7,7 +7,7 @@ use super::blocks::{COLUMNS, INPUTS};
 use super::direct::DirectChoice;
 use super::winograd::WinogradChoice;
 use crate::operations::conv::geometry::{CHANNELS, Geometry};
-use crate::operations::conv::winograd::{AxisOption, Sum, finalists, transform_cycles};
+use crate::operations::conv::winograd::{Candidate, Finalist, Sum, TransformCycles, finalists, transform_cycles};
 use crate::plan::cost::{Contraction, Machine, cheapest, even_block, overlap, unaliased_f32};
 use crate::problem::{Algorithm, Element, Error, Result};
 
@@ -54,7 +54,8 @@ pub(super) fn direct_choices(geometry: &Geometry, machine: &Machine) -> impl Ite
 }
 
 fn direct(geometry: &Geometry, machine: &Machine, product: Product, by_taps: bool) -> Option<Choice> {
-    let (width, (slabs, columns)) = (geometry.axes[CHANNELS - 1], geometry.slabs(product));
+    let (width, slabs, columns) =
+        (geometry.axes[CHANNELS - 1], geometry.slabs(product), geometry.slab_columns(product));
     let mut work = Contraction {
         is_padded: false,
         epilogue: 2,
@@ -89,7 +90,7 @@ fn direct(geometry: &Geometry, machine: &Machine, product: Product, by_taps: boo
         0.0
     };
     let cycles = overlap(calls * (overlap(call, rereading) + CALL_CYCLES), machine.stream_f32(images, images))
-        + geometry.split_lines(machine, product, f32::INFINITY);
+        + geometry.split_lines(machine, product);
     let chunks = choice.grid(geometry).iter().product();
     Some(sliced(geometry, machine, Choice { direct: choice, winograd: None, block, slices: chunks, cycles }))
 }
@@ -108,7 +109,7 @@ fn block(
     keeps_width: bool,
 ) -> [usize; 5] {
     let mut taps = geometry.taps();
-    let (all_taps, columns) = (taps.iter().product::<usize>(), geometry.slabs(tile.product).1);
+    let (all_taps, columns) = (taps.iter().product::<usize>(), geometry.slab_columns(tile.product));
     let is_grouped = tile.product != Product::Outer;
     let least_inputs = if is_grouped { geometry.inputs } else { geometry.inputs.min(64) };
     // A block that has every channel reads both images from end to end, so that they can be prefetched.
@@ -161,7 +162,7 @@ fn chunk(geometry: &Geometry, machine: &Machine, block: [usize; 5], by_taps: boo
 
 /// Lowers the slices from one a chunk to as many as are worth their sums, and adds the time of writing the filter.
 fn sliced(geometry: &Geometry, machine: &Machine, choice: Choice) -> Choice {
-    let weights = geometry.terms() * geometry.groups * geometry.outputs;
+    let weights = geometry.weights();
     let (block, pass) = (choice.block.iter().product::<usize>(), 3.0 * machine.copy(weights as f32, false));
     let blocks = weights.div_ceil(block);
     let affordable = ((SLICING_SHARE * choice.cycles / pass) as usize).max(2 / blocks);
@@ -181,33 +182,31 @@ pub(super) fn winograd(
 ) -> Result<Choice, &'static str> {
     let tile = winograd_tile(geometry, machine).ok_or("the back end has too few registers")?;
     let block = block(geometry, (machine, sums_budget(machine)), &tile.0, 16, false);
-    let tiles =
-        |axes: &[AxisOption; 3]| geometry.axes[0].output as f32 * axes.iter().map(|axis| axis.tiles).product::<f32>();
-    let chunk = |axes: &[AxisOption; 3], limit: usize| {
-        let points = axes.iter().map(|axis| axis.points).product::<f32>() as usize;
+    let chunk = |axes: &Candidate, limit: usize| {
+        let points = axes.points as usize;
         let limit = limit.min(MAX_POINT_ELEMENTS / (points * (block[INPUTS] + tile.0.columns))).max(8);
         // An even number of chunks keeps two slices level.
-        let (tiles, chunks) = (tiles(axes) as usize, (tiles(axes) as usize).div_ceil(limit));
+        let (tiles, chunks) = (axes.tiles as usize, (axes.tiles as usize).div_ceil(limit));
         tiles.div_ceil(if chunks > 1 { chunks.next_multiple_of(2) } else { 1 })
     };
-    let cycles = |axes: &[AxisOption; 3], limit: usize| {
-        let (lanes, points) = (tile.0.lanes, axes.iter().map(|axis| axis.points).product::<f32>());
+    let cycles = |axes: &Candidate, limit: usize| {
+        let (lanes, points) = (tile.0.lanes, axes.points);
         let [inputs, outputs] = [geometry.inputs, geometry.outputs].map(|channels| channels.div_ceil(lanes) as f32);
-        let [input, output] = transform_cycles(machine, axes.each_ref(), lanes);
+        let TransformCycles { input, output } = transform_cycles(machine, axes, lanes);
         let reading = inputs * input * geometry.outputs.div_ceil(block[COLUMNS]) as f32
             + outputs * output * geometry.inputs.div_ceil(block[INPUTS]) as f32;
         // Narrow vectors do not make the transform's own loops any shorter.
         let point = (machine.store(lanes) + 4.0 * machine.multiply_add(lanes)).max(6.0);
         let back = geometry.inputs as f32 * outputs * (points * point + 40.0);
         geometry.groups as f32
-            * tiles(axes)
+            * axes.tiles
             * (points * tile.1 + 1.3 * reading + 4.0 * CALL_CYCLES + back / chunk(axes, limit) as f32)
     };
     let samples = (geometry.groups * geometry.inputs * geometry.outputs) as f32;
     let sums = [64, 32].map(|terms| Sum { terms, parts: 1, samples });
-    let (axes, limit, cycles) = finalists(geometry, only, &sums, accuracy, cycles)?[0];
+    let Finalist { candidate: axes, terms: limit, cycles } = finalists(geometry, only, &sums, accuracy, cycles)?[0];
 
-    let winograd = WinogradChoice { axes: axes.map(|axis| axis.tile), tile: tile.0, chunk: chunk(&axes, limit) };
+    let winograd = WinogradChoice { axes: axes.axes(), tile: tile.0, chunk: chunk(&axes, limit) };
     // The fallback shares the blocks, so its rows divide theirs.
     let heights = [4, 2, 1].map(|rows| Tile { rows, ..tile.0 });
     let fallback = heights
@@ -218,10 +217,8 @@ pub(super) fn winograd(
         by_taps: false,
         chunk: self::chunk(geometry, machine, block, false),
     };
-    let (slices, cycles) = (
-        (tiles(&axes) as usize).div_ceil(winograd.chunk),
-        cycles + geometry.split_lines(machine, Product::Outer, f32::INFINITY),
-    );
+    let (slices, cycles) =
+        ((axes.tiles as usize).div_ceil(winograd.chunk), cycles + geometry.split_lines(machine, Product::Outer));
     Ok(sliced(geometry, machine, Choice { direct, winograd: Some(winograd), block, slices, cycles }))
 }
 

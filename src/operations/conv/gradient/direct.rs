@@ -107,7 +107,7 @@ impl DirectSums {
                 .map(|elements| stream_rate_f32(elements, multiply_adds))
                 .collect(),
             epilogue: Sink::accumulating(vec![c_row, 1], adds).epilogue(0),
-            ..Contract::new(tile, [rows, geometry.slabs(tile.product).1, 1], a, b, c_row)
+            ..Contract::new(tile, [rows, geometry.slab_columns(tile.product), 1], a, b, c_row)
         };
         let grid = choice.direct.grid(geometry);
         DirectSums {
@@ -218,7 +218,7 @@ impl DirectSums {
 
 /// The elements of each image to prefetch for each pixel: none unless a block reads the image from end to end.
 fn streamed(geometry: &Geometry, product: Product, block: [usize; 5], images: &Images) -> [usize; 2] {
-    let columns = block[COLUMNS].min(geometry.slabs(product).1);
+    let columns = block[COLUMNS].min(geometry.slab_columns(product));
     let new_pixels = geometry.axes.iter().map(|axis| axis.stride).fold(1, usize::saturating_mul);
     let inputs =
         if product == Product::Outer { block[INPUTS] } else { geometry.inputs_of(product, &(0..columns)).len() };

@@ -4,9 +4,9 @@ use kernelsmith_codegen::generators::contract::Product;
 
 use super::choose::{Choice, direct_choices, winograd};
 use crate::operations::conv::geometry::Geometry;
-use crate::operations::conv::winograd::{follow_tile, tiles};
+use crate::operations::conv::winograd::{self, TILE_LABELS};
 use crate::plan::choices::Chooser;
-use crate::plan::cost::Machine;
+use crate::plan::cost::{Machine, cheapest_first};
 use crate::problem::{Algorithm, Result};
 
 /// Each slice has a copy of the filter's sums, so only this many times the planner's are offered.
@@ -28,9 +28,9 @@ pub(super) fn follow(
 
     let choice = if let Some(best) = candidates[0].winograd {
         let with_tile = |axes| winograd(geometry, machine, accuracy, Some(axes)).ok();
-        let axes = tiles(geometry, None).map(|axes| axes.map(|axis| axis.tile));
+        let axes = winograd::candidates(geometry, None).map(|candidate| candidate.axes());
         let timed = axes.filter_map(|axes| Some((axes, with_tile(axes)?.cycles)));
-        with_tile(follow_tile(timed.collect(), best.axes, chooser)?).unwrap_or(candidates[0])
+        with_tile(chooser.pick(TILE_LABELS, best.axes, || cheapest_first(timed))?).unwrap_or(candidates[0])
     } else {
         chooser.narrow("row-axis", &mut candidates, |choice| match choice.direct.tile.product {
             Product::Grouped { .. } => "grouped-taps",

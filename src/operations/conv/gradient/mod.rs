@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use self::blocks::Blocks;
 use super::Conv;
 use super::check::Checked;
-use super::geometry::{Axis, Geometry};
+use super::geometry::{Axis, Channels, Geometry};
 use crate::plan::choices::Chooser;
 use crate::plan::cost::Machine;
 use crate::plan::{
@@ -95,8 +95,8 @@ impl WeightGradient {
         if self.has_bias {
             let axes: Vec<Axis> = axes.iter().map(|axis| Axis::pointwise(axis.output)).collect();
             let ones = vec![0; axes.len() + 2];
-            let geometry =
-                Geometry::new(conv.batch, &axes, [1, 1, conv.out_channels], &ones, &Sink::plain(&destination));
+            let channels = Channels { groups: 1, inputs: 1, outputs: conv.out_channels };
+            let geometry = Geometry::new(&ordinary, &axes, channels, &ones, &Sink::plain(&destination));
             bias_blocks = Some(blocks(geometry, &FilterStrides::new(&[0], 0, 1), Algorithm::Direct)?);
             bias = Some(Tensor::dense("the bias gradient", Element::F32, vec![conv.out_channels], 0..1)?);
         }

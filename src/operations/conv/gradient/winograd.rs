@@ -12,7 +12,7 @@ use kernelsmith_isa::MAX_LANES;
 
 use super::blocks::{Block, COLUMNS, INPUTS};
 use crate::operations::conv::geometry::{CHANNELS, Geometry};
-use crate::operations::conv::winograd::{Image, Points, Reader, Tiling, is_finite, pieces};
+use crate::operations::conv::winograd::{Points, Reader, Tiling, Worker, is_finite, pieces};
 use crate::plan::cost::{even_block, stream_rate_f32, unaliased_f32};
 use crate::plan::{Call, ContractArguments, KernelId, KernelList, Piece, RawAddress, ScratchLayout, piece};
 use crate::problem::Element;
@@ -58,19 +58,8 @@ impl WinogradSums {
     ) -> WinogradSums {
         let (WinogradChoice { axes, tile, chunk }, lanes) = (choice, choice.tile.lanes);
         let tiling = Tiling::new(geometry, axes, false);
-        let source = Image { strides: geometry.source, is_channels_last: geometry.source_is_channels_last() };
-        let strides = std::array::from_fn(|axis| geometry.sink.destination()[axis]);
-        let gradient = Image { strides, is_channels_last: geometry.destination_is_channels_last() };
-        let readers = [
-            Reader::new(&tiling, tiling.transform(Stage::Input, lanes, geometry.inputs % lanes), source, scratch, list),
-            Reader::new(
-                &tiling,
-                tiling.transform(Stage::OutputGradient, lanes, geometry.outputs % lanes),
-                gradient,
-                scratch,
-                list,
-            ),
-        ];
+        let readers = [Stage::Input, Stage::OutputGradient]
+            .map(|stage| Reader::new(geometry, tiling, stage, lanes, scratch, list));
         // The kernel computes whole tiles. What it reads past the real rows and columns is never transformed back.
         let points = [block[INPUTS].next_multiple_of(tile.rows), tile.columns].map(|channels| {
             let row = unaliased_f32(channels);
@@ -126,9 +115,9 @@ impl WinogradSums {
                 // SAFETY: the channels are inside the image, and the scratch has room for a chunk of them.
                 unsafe {
                     self.readers[image].read(
-                        worker,
-                        &self.tiling,
-                        (images[image], to),
+                        Worker { call, scratch },
+                        images[image],
+                        to,
                         tiles.clone(),
                         channels,
                         |_, _, _| (),

@@ -31,7 +31,7 @@ fn groups(geometry: &Geometry, product: Product, filter: &FilterStrides) -> (usi
 /// Whether a slab's columns lie side by side in the filter, as a contraction writes them.
 pub(super) fn has_contiguous_columns(geometry: &Geometry, product: Product, filter: &FilterStrides) -> bool {
     let (columns, stride) = groups(geometry, product, filter);
-    geometry.slabs(product).1 == 1 || (stride == columns && (columns == 1 || filter.column == 1))
+    geometry.slab_columns(product) == 1 || (stride == columns && (columns == 1 || filter.column == 1))
 }
 
 impl Writer {
@@ -51,7 +51,7 @@ impl Writer {
 
         // Only an axis that every task takes whole can have another folded into it, and workers may share the panels.
         let most = [block[0], block[1], block[2], block[INPUTS], tile.columns];
-        let extents = [taps[0], taps[1], taps[2], geometry.inputs, geometry.slabs(tile.product).1];
+        let extents = [taps[0], taps[1], taps[2], geometry.inputs, geometry.slab_columns(tile.product)];
         // A block's columns are rounded up to whole panels, so its size may also exceed the axis.
         let is_whole = |axis: usize| axis == 5 || (most[axis] >= extents[axis] && block[axis] == extents[axis]);
         let mut axes: Vec<usize> = (0..6).filter(|&axis| sizes[axis] > 1).collect();

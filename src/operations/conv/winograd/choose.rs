@@ -6,7 +6,7 @@ use kernelsmith_codegen::winograd::AxisTile;
 
 use super::Choice;
 use super::screen::screen_cycles;
-use super::search::{AxisOption, CALL_CYCLES, Sum, finalists, tiles, transform_cycles};
+use super::search::{CALL_CYCLES, Candidate, Sum, TransformCycles, candidates, finalists, transform_cycles};
 use crate::operations::conv::geometry::{Axis, Geometry};
 use crate::plan::Format;
 use crate::plan::cost::{Contraction, Machine, cheapest, even_block, overlap};
@@ -65,8 +65,8 @@ pub(super) struct Costs {
 
 impl Costs {
     pub fn new(geometry: &Geometry, machine: &Machine, choice: &Choice) -> Costs {
-        let axes = AxisOption::all(geometry, choice.axes);
-        let problem = Problem::new(geometry, machine, axes.each_ref(), choice.depth_block);
+        let axes = Candidate::new(geometry, choice.axes);
+        let problem = Problem::new(geometry, machine, &axes, choice.depth_block);
         problem.costs(&choice.tile, machine.contract(&problem.work(None), &choice.tile), choice.block_tiles)
     }
 
@@ -85,21 +85,15 @@ impl Costs {
 pub(super) struct Problem<'a> {
     geometry: &'a Geometry,
     machine: &'a Machine,
-    axes: [&'a AxisOption; 3],
+    axes: &'a Candidate,
     depth_block: usize,
     tiles: f32,
     points: f32,
 }
 
 impl<'a> Problem<'a> {
-    pub fn new(
-        geometry: &'a Geometry,
-        machine: &'a Machine,
-        axes: [&'a AxisOption; 3],
-        depth_block: usize,
-    ) -> Problem<'a> {
-        let tiles = geometry.axes[0].output as f32 * axes.iter().map(|axis| axis.tiles).product::<f32>();
-        Problem { geometry, machine, axes, depth_block, tiles, points: axes.iter().map(|axis| axis.points).product() }
+    pub fn new(geometry: &'a Geometry, machine: &'a Machine, axes: &'a Candidate, depth_block: usize) -> Problem<'a> {
+        Problem { geometry, machine, axes, depth_block, tiles: axes.tiles, points: axes.points }
     }
 
     fn weights(&self) -> f32 {
@@ -108,13 +102,14 @@ impl<'a> Problem<'a> {
 
     /// Reading all the weights once.
     fn weights_cycles(&self) -> f32 {
-        self.machine.stream_f32(self.weights(), self.weights() + self.geometry.activations().min(self.weights()))
+        self.machine
+            .stream_f32(self.weights(), self.weights() + (self.geometry.activation_bytes() / 4.0).min(self.weights()))
     }
 
     /// An estimate that needs no register tile.
     pub fn rough_cycles(&self) -> f32 {
         let (geometry, lanes) = (self.geometry, self.machine.capabilities.lanes);
-        let [input, output] = transform_cycles(self.machine, self.axes, lanes);
+        let TransformCycles { input, output } = transform_cycles(self.machine, self.axes, lanes);
         let transforms = geometry.groups as f32 * (geometry.inputs as f32 * input + geometry.outputs as f32 * output);
         let products = self.weights() * self.machine.multiply_add(lanes) * (1.0 + 2.0 / self.depth_block as f32);
         let screening = geometry.groups as f32 * screen_cycles(geometry, self.machine, self.axes).iter().sum::<f32>();
@@ -136,7 +131,7 @@ impl<'a> Problem<'a> {
 
     fn costs(&self, tile: &Tile, work_cycles: f32, block_tiles: usize) -> Costs {
         let (geometry, machine, sections) = (self.geometry, self.machine, Sections::new(self.geometry, tile));
-        let [input, output] = transform_cycles(machine, self.axes, tile.lanes);
+        let TransformCycles { input, output } = transform_cycles(machine, self.axes, tile.lanes);
         let (columns, parts) =
             (sections.columns as f32 / sections.panels as f32, geometry.inputs as f32 / self.depth_block as f32);
         let block = self.tiles.min(block_tiles as f32) * self.points * (sections.inputs + tile.columns) as f32;
@@ -144,7 +139,7 @@ impl<'a> Problem<'a> {
         let traffic = |pixels: f32, channels: f32, is_transposed: bool| {
             let staging = if is_transposed { machine.copy(pixels * channels, true) } else { 0.0 };
             0.25 * machine.stream_f32(self.points * channels, block)
-                + 0.5 * machine.stream_f32(pixels * channels, self.geometry.activations())
+                + 0.5 * machine.stream_f32(pixels * channels, self.geometry.activation_bytes() / 4.0)
                 + staging
         };
         // A line's loop and prefetches cost the same however few vectors it has.
@@ -224,15 +219,14 @@ impl<'a> Problem<'a> {
         cheapest(sizes.map(|block_tiles| {
             let (blocks, costs) = (tiles.div_ceil(block_tiles) as f32, self.costs(&tile, work_cycles, block_tiles));
             let cycles = sections.count as f32 * blocks * costs.block(self.tiles / blocks, sections.panels as f32);
-            let choice =
-                Choice { axes: self.axes.map(|axis| axis.tile), tile, depth_block: self.depth_block, block_tiles };
+            let choice = Choice { axes: self.axes.axes(), tile, depth_block: self.depth_block, block_tiles };
             (
                 choice,
                 cycles
                     + self.cold_cycles()
                     + self
                         .geometry
-                        .split_lines(self.machine, tile.product, f32::INFINITY)
+                        .split_lines(self.machine, tile.product)
                         .max(self.geometry.scattered(self.machine, sections.count)),
             )
         }))
@@ -255,13 +249,14 @@ pub(in crate::operations::conv) fn choose(
     let sums = sums(geometry);
     let finalists =
         finalists(geometry, packed.and_then(|format| format.winograd), &sums, accuracy, |axes, depth_block| {
-            let problem = Problem::new(geometry, machine, axes.each_ref(), depth_block);
+            let problem = Problem::new(geometry, machine, axes, depth_block);
             problem.rough_cycles() + problem.cold_cycles()
         })?;
-    let promising = finalists.iter().filter(|(.., rough)| *rough < 1.2 * to_beat);
-    let best = cheapest(promising.filter_map(|(axes, depth_block, _)| {
-        Problem::new(geometry, machine, axes.each_ref(), *depth_block).best(packed)
-    }));
+    let promising = finalists.iter().filter(|finalist| finalist.cycles < 1.2 * to_beat);
+    let best = cheapest(
+        promising
+            .filter_map(|finalist| Problem::new(geometry, machine, &finalist.candidate, finalist.terms).best(packed)),
+    );
     best.filter(|(_, cycles)| *cycles < to_beat)
         .map(|(choice, _)| choice)
         .ok_or("it is slower than the direct algorithm")
@@ -270,11 +265,11 @@ pub(in crate::operations::conv) fn choose(
 /// What weights would have to be packed for, where [`choose`] cannot use those that were packed for `tile`.
 pub(in crate::operations::conv) fn misfit(geometry: &Geometry, tile: [AxisTile; 3], accuracy: f32) -> String {
     let is_accurate =
-        |geometry: &Geometry| sums(geometry).iter().any(|sum| sum.error(&AxisOption::all(geometry, tile)) <= accuracy);
+        |geometry: &Geometry| sums(geometry).iter().any(|sum| Candidate::new(geometry, tile).error(sum) <= accuracy);
     // A large image fills every slot of a tile, and averages the errors of many tiles.
     const LARGE: usize = 1 << 12;
     let axes = geometry.axes.map(|axis| Axis { input: LARGE * axis.dilation, output: LARGE, ..axis });
-    if tiles(geometry, Some(tile)).next().is_none() {
+    if candidates(geometry, Some(tile)).next().is_none() {
         "for its own kernel and strides".into()
     } else if is_accurate(geometry) {
         "for its own back end".into()

@@ -1,14 +1,12 @@
 //! The choices of a Winograd convolution that can be given from outside.
 
-use kernelsmith_codegen::winograd::AxisTile;
-
 use super::Choice;
 use super::choose::{Problem, sum};
-use super::search::{AxisOption, tiles};
+use super::search::{Candidate, TILE_LABELS, candidates};
 use crate::operations::conv::geometry::Geometry;
 use crate::plan::Format;
-use crate::plan::choices::{Chooser, Extents};
-use crate::plan::cost::{Machine, even_block};
+use crate::plan::choices::Chooser;
+use crate::plan::cost::{Machine, cheapest_first, even_block};
 use crate::problem::Result;
 
 /// Blocks of the depth are multiples of this, up to the longest that is offered.
@@ -28,19 +26,18 @@ pub(in crate::operations::conv) fn follow(
     let mut depths: Vec<usize> = steps.map(|steps| inputs.min(steps * DEPTH_STEP)).collect();
     let is_uneven = |depth: usize| even_block(inputs, depth.next_multiple_of(DEPTH_STEP), DEPTH_STEP) < depth;
     depths.sort_by_key(|&depth| (is_uneven(depth), depth > own.depth_block, depth.abs_diff(own.depth_block)));
-    let accurate_depths = |axes: [AxisOption; 3]| {
-        depths.iter().copied().filter(move |&depth| sum(geometry, depth).error(&axes) <= accuracy)
-    };
+    let accurate_depths =
+        |axes: Candidate| depths.iter().copied().filter(move |&depth| axes.error(&sum(geometry, depth)) <= accuracy);
 
-    let candidates = tiles(geometry, packed.and_then(|format| format.winograd)).filter_map(|axes| {
-        let problem = Problem::new(geometry, machine, axes.each_ref(), accurate_depths(axes).next()?);
-        Some((axes.map(|axis| axis.tile), problem.rough_cycles()))
+    let candidates = candidates(geometry, packed.and_then(|format| format.winograd)).filter_map(|axes| {
+        let problem = Problem::new(geometry, machine, &axes, accurate_depths(axes).next()?);
+        Some((axes.axes(), problem.rough_cycles()))
     });
-    let axes = follow_tile(candidates.collect(), own.axes, chooser)?;
-    let options = AxisOption::all(geometry, axes);
+    let axes = chooser.pick(TILE_LABELS, own.axes, || cheapest_first(candidates))?;
+    let options = Candidate::new(geometry, axes);
     let depth_block = chooser.one_of("block-inputs", accurate_depths(options))?;
 
-    let problem = Problem::new(geometry, machine, options.each_ref(), depth_block);
+    let problem = Problem::new(geometry, machine, &options, depth_block);
     let work = problem.work(packed.map(|format| format.width));
     let own_tile = machine.best_tile(&work).filter(|_| axes != own.axes).map_or(own.tile, |(tile, _)| tile);
     let tile = chooser.tile(machine, [work], own_tile)?;
@@ -48,16 +45,4 @@ pub(in crate::operations::conv) fn follow(
     let block_tiles = problem.best_block(tile, machine.contract(&work, &tile)).map_or(0, |best| best.0.block_tiles);
     let block_tiles = chooser.block("block-tiles", block_tiles, tile.rows, work.rows.next_multiple_of(tile.rows))?;
     Ok(Choice { axes, tile, depth_block, block_tiles })
-}
-
-/// One of `candidates`, which come with their modelled times.
-pub(in crate::operations::conv) fn follow_tile(
-    mut candidates: Vec<([AxisTile; 3], f32)>,
-    own: [AxisTile; 3],
-    chooser: &mut Chooser,
-) -> Result<[AxisTile; 3]> {
-    candidates.sort_by(|first, second| (first.0 != own).cmp(&(second.0 != own)).then(first.1.total_cmp(&second.1)));
-    chooser.narrow("tile", &mut candidates, |(axes, _)| Extents(axes.map(|axis| axis.outputs)))?;
-    chooser.narrow("part-taps", &mut candidates, |(axes, _)| Extents(axes.map(|axis| axis.part_taps)))?;
-    Ok(candidates[0].0)
 }

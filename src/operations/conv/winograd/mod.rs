@@ -29,10 +29,12 @@ use kernelsmith_isa::MAX_LANES;
 use self::choose::{Costs, Sections};
 pub(super) use self::choose::{choose, misfit};
 use self::direct::DirectPath;
-pub(super) use self::follow::{follow, follow_tile};
-pub(super) use self::reader::{Image, Points, Reader};
+pub(super) use self::follow::follow;
+pub(super) use self::reader::{Points, Reader, Worker};
 use self::screen::Screen;
-pub(super) use self::search::{AxisOption, Sum, finalists, tiles, transform_cycles};
+pub(super) use self::search::{
+    Candidate, Finalist, Sum, TILE_LABELS, TransformCycles, candidates, finalists, transform_cycles,
+};
 pub(super) use self::stages::is_finite;
 pub(super) use self::tiling::{Tiling, pieces};
 use super::geometry::{CHANNELS, Geometry};
@@ -106,14 +108,7 @@ impl Winograd {
         let (costs, mut scratch) = (Costs::new(&geometry, machine, &choice), ScratchLayout::default());
 
         let lanes = lanes_for(machine, sections.inputs);
-        let source = Image { strides: geometry.source, is_channels_last: geometry.source_is_channels_last() };
-        let reader = Reader::new(
-            &tiling,
-            tiling.transform(Stage::Input, lanes, sections.inputs % lanes),
-            source,
-            &mut scratch,
-            list,
-        );
+        let reader = Reader::new(&geometry, tiling, Stage::Input, lanes, &mut scratch, list);
 
         let screen = Screen::new(&geometry, machine, &choice, accuracy, &mut scratch, list);
         let direct = DirectPath::new(machine, &tiling, &reader, &format, tile.lanes, list);
@@ -219,7 +214,7 @@ impl Program for Winograd {
     fn outline(&self, workers: usize) -> Outline {
         let (Choice { axes, tile, depth_block, block_tiles }, schedule) = (self.choice, self.schedule(workers));
         let Tiling { tiles, points, .. } = self.tiling;
-        let error = choose::sum(&self.geometry, depth_block).error(&AxisOption::all(&self.geometry, axes));
+        let error = Candidate::new(&self.geometry, axes).error(&choose::sum(&self.geometry, depth_block));
         let choices = vec![
             ("tile", self.tiling.to_string()),
             ("error", format!("{error:.1e} relative L2 (modelled)")),

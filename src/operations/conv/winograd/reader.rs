@@ -5,11 +5,11 @@ use std::ops::Range;
 use crossbeam_utils::CachePadded;
 use kernelsmith_codegen::generators::contract::Window;
 use kernelsmith_codegen::generators::map::Map;
-use kernelsmith_codegen::generators::transform::{MAX_CHANNELS, Transform, argument};
+use kernelsmith_codegen::generators::transform::{MAX_CHANNELS, argument};
 use kernelsmith_codegen::winograd::Stage;
 
 use super::tiling::{Run, Tiling, pieces};
-use crate::operations::conv::geometry::CHANNELS;
+use crate::operations::conv::geometry::{CHANNELS, Geometry};
 use crate::plan::{Address, Call, KernelId, KernelList, Piece, RawAddress, ScratchLayout};
 use crate::problem::Element;
 
@@ -33,14 +33,17 @@ pub(in crate::operations::conv) struct Slots {
     pub table: RawAddress,
 }
 
-/// What a reader reads.
-pub(in crate::operations::conv) struct Image {
-    pub strides: [usize; 5],
-    pub is_channels_last: bool,
+/// One thread's part in a call.
+#[derive(Clone, Copy)]
+pub(in crate::operations::conv) struct Worker<'a> {
+    pub call: &'a Call<'a>,
+    /// No other worker touches it.
+    pub scratch: RawAddress,
 }
 
 #[derive(Debug)]
 pub(in crate::operations::conv) struct Reader {
+    pub(super) tiling: Tiling,
     /// For each axis, a window whose taps are one tile's slots.
     windows: [Window; 3],
     /// The slots from one tile of a row to the next.
@@ -65,19 +68,25 @@ pub(in crate::operations::conv) struct Reader {
 impl Reader {
     /// Reads the source for `Stage::Input`, and otherwise an image of the destination's size.
     pub fn new(
-        tiling: &Tiling,
-        transform: Transform,
-        image: Image,
+        geometry: &Geometry,
+        tiling: Tiling,
+        stage: Stage,
+        lanes: usize,
         scratch: &mut ScratchLayout,
         list: &mut KernelList,
     ) -> Reader {
-        let windows = tiling.windows(transform.stage == Stage::Input);
+        let (strides, channels, is_channels_last) = match stage {
+            Stage::Input => (&geometry.source[..], geometry.inputs, geometry.source_is_channels_last()),
+            _ => (geometry.sink.destination(), geometry.outputs, geometry.destination_is_channels_last()),
+        };
+        let transform = tiling.transform(stage, lanes, channels % lanes);
+        let windows = tiling.windows(stage == Stage::Input);
         let (slots, step) = (windows.map(|window| window.taps), tiling.axes[2].1.outputs * windows[2].stride);
-        let run = if image.is_channels_last { 1 } else { tiling.run_length(step) };
-        let mut slot_strides = tiling.dilated(&image.strides);
-        let patch = (!image.is_channels_last).then(|| {
+        let run = if is_channels_last { 1 } else { tiling.run_length(step) };
+        let mut slot_strides = tiling.dilated(strides);
+        let patch = (!is_channels_last).then(|| {
             let ([depth, height, _], width) = (slots, (run - 1) * step + slots[2]);
-            let source = [&slot_strides[..], &[image.strides[CHANNELS]]].concat();
+            let source = [&slot_strides[..], &[strides[CHANNELS]]].concat();
             slot_strides = [height * width, width, 1].map(|slots| slots * MAX_CHANNELS);
             let extents = [depth, height, width, usize::MAX].map(Map::up_to);
             let copy = Map::copy(extents.to_vec(), [&slot_strides[..], &[1]].concat(), source);
@@ -89,7 +98,8 @@ impl Reader {
             kernel: list.add(transform),
             table_strides: tiling.slot_order(slots),
             interior_table: Vec::new(),
-            strides: image.strides,
+            strides: std::array::from_fn(|axis| strides[axis]),
+            tiling,
             windows,
             step,
             patch,
@@ -123,13 +133,14 @@ impl Reader {
     /// The image has these channels, `to` has room for them in whole vectors, and `scratch` is the worker's own.
     pub unsafe fn read(
         &self,
-        worker @ (call, scratch): (&Call, RawAddress),
-        tiling: &Tiling,
-        (image, to): (Address, Points),
+        worker @ Worker { call, scratch }: Worker,
+        image: Address,
+        to: Points,
         tiles: Range<usize>,
         channels: Range<usize>,
         mut inspect: impl FnMut(usize, Range<usize>, Slots),
     ) {
+        let tiling = &self.tiling;
         let together = self.most_fetched();
         let next_tile = self.step.wrapping_mul(self.slot_strides[2]);
         let mut arguments = [0; argument::COUNT];
@@ -139,7 +150,7 @@ impl Reader {
             for start in channels.clone().step_by(together) {
                 let group = start..channels.end.min(start + together);
                 // SAFETY: as the caller promises.
-                let first_slot = unsafe { self.fetch(worker, tiling, image, &run, group.clone()) };
+                let first_slot = unsafe { self.fetch(worker, image, &run, group.clone()) };
                 for (index, tile) in run.tiles.clone().enumerate() {
                     let first_slot = first_slot.plus(index * next_tile);
                     // SAFETY: the scratch is the worker's own.
@@ -169,8 +180,7 @@ impl Reader {
     /// As for [`read`](Self::read). The `channels` are no more than [`most_fetched`](Self::most_fetched).
     pub unsafe fn fetch(
         &self,
-        (call, scratch): (&Call, RawAddress),
-        tiling: &Tiling,
+        Worker { call, scratch }: Worker,
         image: Address,
         run: &Run,
         channels: Range<usize>,
@@ -182,7 +192,7 @@ impl Reader {
         let extents = [inside[0].len(), inside[1].len(), inside[2].len(), channels.len()];
         if !extents.contains(&0) {
             let skipped = inside.map(|slots| slots.start);
-            let from = first_slot.at(&skipped, &tiling.dilated(&self.strides));
+            let from = first_slot.at(&skipped, &self.tiling.dilated(&self.strides));
             // SAFETY: the box is clipped to the image, and the patch has room for the longest run.
             unsafe { call.kernel(copy).map(&extents, [patch.at(&skipped, &self.slot_strides), from]) };
         }

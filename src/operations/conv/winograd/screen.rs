@@ -15,7 +15,7 @@ use kernelsmith_codegen::generators::margin::{self, Margin};
 use kernelsmith_codegen::generators::transform::MAX_CHANNELS;
 
 use super::reader::Slots;
-use super::search::{AxisOption, CALL_CYCLES};
+use super::search::{CALL_CYCLES, Candidate};
 use super::{Choice, choose, lanes_for};
 use crate::operations::conv::geometry::Geometry;
 use crate::plan::cost::Machine;
@@ -148,12 +148,12 @@ impl Screen {
 }
 
 /// The cycles of measuring and of judging one tile of one section.
-pub(super) fn screen_cycles(geometry: &Geometry, machine: &Machine, axes: [&AxisOption; 3]) -> [f32; 2] {
+pub(super) fn screen_cycles(geometry: &Geometry, machine: &Machine, axes: &Candidate) -> [f32; 2] {
     /// Adding up the lanes of one slot's squares.
     const LANE_SUM_CYCLES: f32 = 2.0;
     /// The loads that weigh one slot's energy along all axes.
     const WEIGHING_LOADS: f32 = 5.0;
-    let (slots, lanes) = (axes.iter().map(|axis| axis.slots).product::<f32>(), machine.capabilities.lanes);
+    let (slots, lanes) = (axes.options.iter().map(|axis| axis.slots).product::<f32>(), machine.capabilities.lanes);
     let [vectors, pieces] = [lanes, MAX_CHANNELS].map(|size| geometry.inputs.div_ceil(size) as f32);
     // The pixels come from the second-level cache at best, and this pass has too little arithmetic to hide that.
     let reading = 2.0 * vectors * machine.load(lanes);

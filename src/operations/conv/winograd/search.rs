@@ -5,6 +5,7 @@ use kernelsmith_codegen::winograd::{AxisTile, MAX_POINTS};
 
 use super::tiling::tiles_along;
 use crate::operations::conv::geometry::{Axis, Geometry};
+use crate::plan::choices::{Extents, Label};
 use crate::plan::cost::{Machine, even_block, overlap};
 use crate::plan::unravel;
 
@@ -15,6 +16,12 @@ const MAX_TILE_POINTS: usize = 400;
 const FINALISTS: usize = 3;
 /// Calling a kernel, with the work of finding its arguments.
 pub(super) const CALL_CYCLES: f32 = 40.0;
+
+/// The decisions that single out a tile, for [`Chooser::pick`](crate::plan::choices::Chooser::pick).
+pub(in crate::operations::conv) const TILE_LABELS: &[Label<[AxisTile; 3]>] = &[
+    ("tile", |axes| Extents(axes.map(|axis| axis.outputs)).to_string()),
+    ("part-taps", |axes| Extents(axes.map(|axis| axis.part_taps)).to_string()),
+];
 
 /// How the products at one point are summed.
 #[derive(Clone, Copy)]
@@ -37,40 +44,66 @@ impl Sum {
         const TRANSFORM_ROUNDINGS: f32 = 16.0;
         ROUNDING * ROUNDING * ((self.terms + self.parts) as f32 / 2.0 + TRANSFORM_ROUNDINGS)
     }
-
-    /// The relative L2 error to expect at most on zero-mean data, once the last transform has amplified it.
-    pub fn error(&self, axes: &[AxisOption; 3]) -> f32 {
-        let scatter = ((1.0 + 2.0 / self.samples.sqrt()) / 1.1).max(1.0);
-        scatter * (self.variance() * axes.iter().map(|axis| axis.amplification).product::<f32>()).sqrt()
-    }
 }
 
 /// One way to tile one axis.
 #[derive(Clone, Copy)]
-pub(in crate::operations::conv) struct AxisOption {
+pub(super) struct AxisOption {
     pub tile: AxisTile,
-    pub tiles: f32,
+    tiles: f32,
     pub points: f32,
     pub slots: f32,
-    /// Instructions for one line of the input and of the output transform.
-    operations: [f32; 2],
+    /// Instructions for one line of each transform.
+    pub input_operations: f32,
+    pub output_operations: f32,
+    /// By how much the output transform multiplies the variance of the points' errors.
     amplification: f32,
 }
 
 impl AxisOption {
-    pub fn all(geometry: &Geometry, tiles: [AxisTile; 3]) -> [AxisOption; 3] {
-        [0, 1, 2].map(|axis| AxisOption::new(&geometry.axes[axis + 1], tiles[axis]))
-    }
-
     fn new(axis: &Axis, tile: AxisTile) -> AxisOption {
+        let [input_operations, output_operations] = tile.line_operations().map(|count| count as f32);
         AxisOption {
             tile,
             tiles: tiles_along(axis, tile.outputs) as f32,
             points: tile.points() as f32,
             slots: tile.window() as f32,
-            operations: tile.line_operations().map(|count| count as f32),
+            input_operations,
+            output_operations,
             amplification: tile.amplification(axis.input / axis.dilation),
         }
+    }
+}
+
+/// One way to tile the image.
+#[derive(Clone, Copy)]
+pub(in crate::operations::conv) struct Candidate {
+    pub(super) options: [AxisOption; 3],
+    /// The tiles that cover all images of the batch.
+    pub tiles: f32,
+    /// The points of one tile.
+    pub points: f32,
+}
+
+impl Candidate {
+    pub fn new(geometry: &Geometry, axes: [AxisTile; 3]) -> Candidate {
+        Candidate::of(geometry, [0, 1, 2].map(|axis| AxisOption::new(&geometry.axes[axis + 1], axes[axis])))
+    }
+
+    fn of(geometry: &Geometry, options: [AxisOption; 3]) -> Candidate {
+        let tiles = geometry.axes[0].output as f32 * options.iter().map(|axis| axis.tiles).product::<f32>();
+        Candidate { options, tiles, points: options.iter().map(|axis| axis.points).product() }
+    }
+
+    pub fn axes(&self) -> [AxisTile; 3] {
+        self.options.map(|axis| axis.tile)
+    }
+
+    /// The relative L2 error to expect at most on zero-mean data.
+    pub fn error(&self, sum: &Sum) -> f32 {
+        // An error that is measured on few samples can be two standard errors high. The variance allows for a tenth.
+        let scatter = ((1.0 + 2.0 / sum.samples.sqrt()) / 1.1).max(1.0);
+        scatter * (sum.variance() * self.options.iter().map(|axis| axis.amplification).product::<f32>()).sqrt()
     }
 }
 
@@ -98,32 +131,43 @@ fn options(axis: &Axis, packed: Option<AxisTile>) -> Vec<AxisOption> {
 }
 
 /// Every tile within the limits, or only `packed`.
-pub(in crate::operations::conv) fn tiles(
+pub(in crate::operations::conv) fn candidates(
     geometry: &Geometry,
     packed: Option<[AxisTile; 3]>,
-) -> impl Iterator<Item = [AxisOption; 3]> {
+) -> impl Iterator<Item = Candidate> {
     let options = [0, 1, 2].map(|axis| options(&geometry.axes[axis + 1], packed.map(|axes| axes[axis])));
     let counts = options.each_ref().map(Vec::len);
-    let indices = (0..counts.iter().product()).map(move |index| unravel(index, counts));
-    indices.map(move |index| [0, 1, 2].map(|axis| options[axis][index[axis]])).filter(|axes| {
+    (0..counts.iter().product()).filter_map(move |index| {
+        let index = unravel(index, counts);
+        let axes = [0, 1, 2].map(|axis| options[axis][index[axis]]);
         let size = axes.iter().map(|axis| axis.points.max(axis.slots)).product::<f32>();
-        size <= MAX_TILE_POINTS as f32 && axes.iter().any(|axis| axis.tile.outputs > 1)
+        let is_useful = size <= MAX_TILE_POINTS as f32 && axes.iter().any(|axis| axis.tile.outputs > 1);
+        is_useful.then(|| Candidate::of(geometry, axes))
     })
 }
 
-/// The cycles of the input and of the output transform, for one tile and one vector.
+/// The time of each transform for one tile and one vector of channels.
+pub(in crate::operations::conv) struct TransformCycles {
+    pub input: f32,
+    pub output: f32,
+}
+
 pub(in crate::operations::conv) fn transform_cycles(
     machine: &Machine,
-    axes: [&AxisOption; 3],
+    candidate: &Candidate,
     lanes: usize,
-) -> [f32; 2] {
+) -> TransformCycles {
+    let axes = &candidate.options;
     let (multiply_add, store, load) = (machine.multiply_add(lanes), machine.store(lanes), machine.load(lanes));
     let stage = |which: usize, from: fn(&AxisOption) -> f32, to: fn(&AxisOption) -> f32| {
-        let (mut size, mut cycles) = (axes.iter().map(|axis| from(axis)).product::<f32>(), 0.0);
+        let (mut size, mut cycles) = (axes.iter().map(from).product::<f32>(), 0.0);
         for axis in axes.iter().rev().filter(|axis| axis.points > 1.0) {
             let lines = size / from(axis);
             cycles += lines
-                * (overlap(axis.operations[which] * multiply_add, to(axis) * store + from(axis) * load / 2.0) + 3.0);
+                * (overlap(
+                    [axis.input_operations, axis.output_operations][which] * multiply_add,
+                    to(axis) * store + from(axis) * load / 2.0,
+                ) + 3.0);
             size = lines * to(axis);
         }
         (cycles + CALL_CYCLES * lanes as f32 / 16.0, size)
@@ -132,11 +176,17 @@ pub(in crate::operations::conv) fn transform_cycles(
     let (output, outputs) = stage(1, |axis| axis.points, |axis| axis.tile.outputs as f32);
     // With few registers, the constants and a part of each line pass through memory.
     let crowding = if machine.capabilities.vector_registers <= 16 { 1.25 } else { 1.0 };
-    [crowding * input, crowding * (output + outputs * store)]
+    TransformCycles { input: crowding * input, output: crowding * (output + outputs * store) }
 }
 
-/// A tile, the terms in each part of its sums, and a rough time.
-pub(in crate::operations::conv) type Finalist = ([AxisOption; 3], usize, f32);
+/// A tile that is worth a closer look.
+#[derive(Clone, Copy)]
+pub(in crate::operations::conv) struct Finalist {
+    pub candidate: Candidate,
+    /// The [`Sum::terms`] that keep it within the budget.
+    pub terms: usize,
+    pub cycles: f32,
+}
 
 /// The few tiles with the least `cycles`, best first, or why there is none. Each has the first of `sums` that is
 /// within the budget. `packed` is the only tile to try.
@@ -145,17 +195,19 @@ pub(in crate::operations::conv) fn finalists(
     packed: Option<[AxisTile; 3]>,
     sums: &[Sum],
     budget: f32,
-    cycles: impl Fn(&[AxisOption; 3], usize) -> f32,
+    cycles: impl Fn(&Candidate, usize) -> f32,
 ) -> Result<ArrayVec<Finalist, { FINALISTS + 1 }>, &'static str> {
     if packed.is_none() && geometry.axes.iter().all(|axis| axis.taps <= axis.stride) {
         return Err("no two outputs share an input, so there is no multiplication to save");
     }
-    let (mut finalists, mut reason) = (ArrayVec::<Finalist, _>::new(), "the kernel or the stride is too large");
-    for axes in tiles(geometry, packed) {
+    let mut finalists = ArrayVec::<Finalist, _>::new();
+    let mut reason = "the kernel or the stride is too large";
+    for candidate in candidates(geometry, packed) {
         reason = "no tile meets the accuracy budget";
-        if let Some(sum) = sums.iter().find(|sum| sum.error(&axes) <= budget) {
-            let cycles = cycles(&axes, sum.terms);
-            finalists.insert(finalists.partition_point(|other| other.2 <= cycles), (axes, sum.terms, cycles));
+        if let Some(&Sum { terms, .. }) = sums.iter().find(|sum| candidate.error(sum) <= budget) {
+            let cycles = cycles(&candidate, terms);
+            let rank = finalists.partition_point(|other| other.cycles <= cycles);
+            finalists.insert(rank, Finalist { candidate, terms, cycles });
             finalists.truncate(FINALISTS);
         }
     }

@@ -10,7 +10,7 @@ use kernelsmith_codegen::generators::transform::{MAX_CHANNELS, argument};
 
 use super::Winograd;
 use super::direct::Part;
-use super::reader::Points;
+use super::reader::{Points, Worker};
 use super::screen::Screen;
 use super::tiling::{Run, pieces};
 use crate::operations::conv::geometry::CHANNELS;
@@ -55,7 +55,7 @@ impl Stages<'_> {
         // SAFETY: the reader is about to read these slots, and each piece has its own part of the record.
         let measure = |tile, piece, slots| unsafe { plan.screen.measure(call, self.record(v, tile), piece, slots) };
         // SAFETY: the channels are inside the section, and V is padded to whole vectors.
-        unsafe { plan.reader.read((call, local), &plan.tiling, (self.source(), to), tiles, channels, measure) };
+        unsafe { plan.reader.read(Worker { call, scratch: local }, self.source(), to, tiles, channels, measure) };
     }
 
     /// Has the screen judge `tiles`, all of whose channels have been through [`input`](Self::input).
@@ -217,7 +217,7 @@ impl Stages<'_> {
                 let part = Part { outputs, inside, inputs: inputs.len(), columns: columns.len() };
                 // SAFETY: the reader can fetch so many inputs, and the slots that are `inside` are then readable.
                 unsafe {
-                    let slots = plan.reader.fetch((call, local), &plan.tiling, self.source(), &run, inputs.clone());
+                    let slots = plan.reader.fetch(Worker { call, scratch: local }, self.source(), &run, inputs.clone());
                     plan.direct.add(call, &part, [slots, weights, sums(run.tiles.start)]);
                 }
             }

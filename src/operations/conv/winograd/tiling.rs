@@ -17,7 +17,7 @@ use crate::problem::Element;
 /// How many pixels of one row are transposed together, where a tensor is not channels-last.
 const RUN_PIXELS: usize = 128;
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(in crate::operations::conv) struct Tiling {
     pub(super) axes: [(Axis, AxisTile); 3],
     /// Tiles along the batch and each spatial axis.
