@@ -41,20 +41,14 @@ impl Conv {
 
         let shape =
             |outer: &[usize], space: fn(&Axis) -> usize| outer.iter().copied().chain(axes.iter().map(space)).collect();
-        let source = Tensor::new(
-            "the input",
-            Element::F32,
-            shape(&[self.batch, self.in_channels], |axis| axis.input),
-            &self.source,
-        )?;
-        let destination = Tensor::new(
-            "the output",
-            Element::F32,
-            shape(&[self.batch, self.out_channels], |axis| axis.output),
-            &self.destination,
-        )?;
+        let source_shape = shape(&[self.batch, self.in_channels], |axis| axis.input);
+        let source = Tensor::new("the input", Element::F32, source_shape, &self.source)?;
+        let destination_shape = shape(&[self.batch, self.out_channels], |axis| axis.output);
+        let destination = Tensor::new("the output", Element::F32, destination_shape, &self.destination)?;
 
-        let (inputs, outputs) = (self.in_channels / self.groups, self.out_channels / self.groups);
+        let inputs = self.in_channels / self.groups;
+        let outputs = self.out_channels / self.groups;
+        // The filter's two axes of channels, of which the outer also counts the groups unless they have their own.
         let (major, minor) = if self.is_transposed { (inputs, outputs) } else { (outputs, inputs) };
         let has_group_axis = matches!(&self.filter, Layout::Strided(strides) if strides.len() == axes.len() + 3);
         let channels: &[usize] =
@@ -62,21 +56,15 @@ impl Conv {
         let filter = Tensor::new("the filter", Element::F32, shape(channels, |axis| axis.taps), &self.filter)?;
 
         let steps = filter.steps();
-        let (major_step, minor_step) = (steps[channels.len() - 2], steps[channels.len() - 1]);
+        let major_step = steps[channels.len() - 2];
+        let minor_step = steps[channels.len() - 1];
         let (column, input) = if self.is_transposed { (minor_step, major_step) } else { (major_step, minor_step) };
         let group = if has_group_axis { steps[0] } else { major * major_step };
         let mut filter_strides =
             FilterStrides { groups: Some((outputs, group)), ..FilterStrides::new(&[group], input, column) };
         filter_strides.taps[3 - axes.len()..].copy_from_slice(&steps[channels.len()..]);
-        Ok(Checked {
-            batch: self.batch,
-            axes,
-            channels: Channels { groups: self.groups, inputs, outputs },
-            source,
-            filter,
-            destination,
-            filter_strides,
-        })
+        let channels = Channels { groups: self.groups, inputs, outputs };
+        Ok(Checked { batch: self.batch, axes, channels, source, filter, destination, filter_strides })
     }
 
     /// The source, the filter and the post-ops' operands, and the destination, which must not be read.
@@ -109,14 +97,12 @@ impl Conv {
     }
 
     fn spatial_axis(&self, axis: usize) -> Result<Axis> {
-        let (input, taps, stride, dilation) =
-            (self.image[axis], self.kernel[axis], self.strides[axis], self.dilations[axis]);
-        for (field, value) in
-            [("image extent", input), ("kernel extent", taps), ("stride", stride), ("dilation", dilation)]
-        {
-            check_positive(field, value)?;
-        }
-        let ((before, after), extra) = (self.padding[axis], self.output_padding[axis]);
+        let input = check_positive("image extent", self.image[axis])?;
+        let taps = check_positive("kernel extent", self.kernel[axis])?;
+        let stride = check_positive("stride", self.strides[axis])?;
+        let dilation = check_positive("dilation", self.dilations[axis])?;
+        let (before, after) = self.padding[axis];
+        let extra = self.output_padding[axis];
         check_extent("padding", before.unsigned_abs().max(after.unsigned_abs()).max(extra))?;
         let reach = (taps - 1) * dilation + 1;
         let output = if self.is_transposed {
@@ -136,6 +122,6 @@ impl Conv {
     }
 }
 
-fn check_positive(field: &'static str, value: usize) -> Result<()> {
-    if value == 0 { Err(Error::Zero { field }) } else { check_extent(field, value) }
+fn check_positive(field: &'static str, value: usize) -> Result<usize> {
+    if value == 0 { Err(Error::Zero { field }) } else { check_extent(field, value).map(|()| value) }
 }

@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use kernelsmith_codegen::generators::CACHE_LINE_BYTES;
 use kernelsmith_codegen::generators::contract::{Product, Window};
 
 use super::check::Checked;
 use crate::plan::Format;
+use crate::plan::cost::constants::{SHARED_LINE_DISTANCE_L2_CACHES, SHARED_LINE_FACTOR};
 use crate::plan::cost::{Machine, bytes_of};
 use crate::problem::{Element, Sink, merge_axes};
 
@@ -91,9 +93,10 @@ impl Axis {
 
     /// About how many taps of an output are inside the image.
     pub fn mean_taps(&self) -> f32 {
-        let reach = |tap| self.window().rows_inside(tap, self.output).len() as f32;
-        self.taps as f32 * (reach(0) + 2.0 * reach(self.taps / 2) + reach(self.taps - 1)).max(1.0)
-            / (4 * self.output) as f32
+        // The first and the last tap each stand for a quarter of the taps, and the middle one for the rest.
+        let outputs = |tap| self.window().rows_inside(tap, self.output).len() as f32;
+        let sampled = outputs(0) + 2.0 * outputs(self.taps / 2) + outputs(self.taps - 1);
+        self.taps as f32 * sampled.max(1.0) / (4 * self.output) as f32
     }
 }
 
@@ -197,29 +200,14 @@ impl Geometry {
 
     /// The extra time where each group takes only part of a cache line, which its neighbours then fetch again.
     pub fn split_lines(&self, machine: &Machine, product: Product) -> f32 {
-        self.split_lines_within(machine, product, f32::INFINITY)
-    }
-
-    /// Like [`split_lines`](Self::split_lines), where at most `between` elements pass before they do.
-    pub fn split_lines_within(&self, machine: &Machine, product: Product, between: f32) -> f32 {
-        let refetched =
-            |channels: usize| (self.groups * 16usize.saturating_sub(channels)) as f32 * self.pixels() as f32;
-        let elements = if self.slabs(product) > 1 { refetched(self.inputs) + refetched(self.outputs) } else { 0.0 };
-        2.0 * machine.stream_f32(elements, elements.min(between))
-    }
-
-    /// The extra time where the images are read and written once for each section of their channels, in runs that
-    /// are too short to prefetch well.
-    pub fn scattered(&self, machine: &Machine, sections: usize) -> f32 {
-        let touched = |channels: usize| match self.groups * channels / sections {
-            64.. => 0.0,
-            run if run.is_power_of_two() || run.is_multiple_of(16) => run.max(16) as f32,
-            run => (run + 15) as f32,
-        };
-        let elements = sections as f32
-            * self.pixels() as f32
-            * (self.new_pixels() as f32 * touched(self.inputs) + touched(self.outputs));
-        if sections > 1 { machine.stream_f32(elements, self.activation_bytes()) } else { 0.0 }
+        if self.slabs(product) == 1 {
+            return 0.0;
+        }
+        let unused = |element: Element, channels: usize| CACHE_LINE_BYTES.saturating_sub(channels * element.bytes());
+        let pixel_bytes = unused(self.input_element, self.inputs) + unused(self.output_element, self.outputs);
+        let bytes = (self.groups * pixel_bytes) as f32 * self.pixels() as f32;
+        let distance = (SHARED_LINE_DISTANCE_L2_CACHES * machine.caches.l2) as f32;
+        SHARED_LINE_FACTOR * machine.stream(bytes, bytes.min(distance))
     }
 
     /// The input channels of a slab that these of its columns read.
@@ -230,12 +218,10 @@ impl Geometry {
 
     /// The direct format for panels of this width.
     pub fn format(&self, product: Product, width: usize) -> Format {
-        let slabs = self.slabs(product);
-        let columns = self.slab_columns(product);
         Format {
             element: self.weights_element,
-            slabs: [slabs].into_iter().collect(),
-            columns,
+            slabs: [self.slabs(product)].into_iter().collect(),
+            columns: self.slab_columns(product),
             width,
             taps: self.taps(),
             inputs: self.inputs,

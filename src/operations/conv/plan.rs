@@ -9,6 +9,7 @@ use super::select::Selector;
 use super::transposed::Transposed;
 use crate::plan::choices::Chooser;
 use crate::plan::cost::Machine;
+use crate::plan::cost::constants::COLD_LAST_LEVEL_L2_CACHES;
 use crate::plan::{
     Blueprint, Context, KernelList, PackedWeights, Packing, Plan, Program, Spelling, Weighted, packing, planned,
     run_once,
@@ -74,8 +75,7 @@ impl Conv {
         let PostOps { operands, sink } = PostOps::new([1.0, 0.0], &self.post_ops, &checked.destination)?;
         let mut machine = Machine::new(cpu);
         if self.is_cold {
-            // What is left of the last level holds about one layer's activations.
-            machine.caches.last_level = machine.caches.last_level.min(4 * machine.caches.l2);
+            machine.caches.last_level = machine.caches.last_level.min(COLD_LAST_LEVEL_L2_CACHES * machine.caches.l2);
         }
         let mut selector = Selector { machine, accuracy: self.accuracy.get(), kernels: KernelList::default(), chooser };
         let (program, packing, sources): (Box<dyn Program>, _, _) = if self.is_transposed {

@@ -5,13 +5,11 @@ use std::ops::Range;
 use super::direct::{self, Direct};
 use super::geometry::Geometry;
 use super::winograd::{self, Winograd};
-use crate::plan::choices::Chooser;
+use crate::plan::choices::{Chooser, Label};
 use crate::plan::cost::Machine;
+use crate::plan::cost::constants::WINOGRAD_TIME_SHARE;
 use crate::plan::{Call, Format, KernelList, Program};
 use crate::problem::{Algorithm, Error, Result};
-
-/// Winograd rounds more and has larger weights, so it must take less than this share of the direct time.
-const WORTH_THE_ROUNDING: f32 = 0.9;
 
 /// A program whose output falls into bands of pixels, in memory's order, that one worker can take on their own.
 pub(super) trait Bands: Program {
@@ -30,18 +28,17 @@ pub(super) struct Selector<'a> {
     pub chooser: &'a mut Chooser,
 }
 
+/// What the model likes best within one algorithm.
 #[derive(Clone, Copy)]
-enum Choice {
-    /// With the modelled time of the planner's own direct choice.
-    Direct(direct::Choice, f32),
+enum Best {
+    Direct(direct::Lines),
     Winograd(winograd::Choice),
 }
 
-impl Choice {
-    fn algorithm(&self) -> &'static str {
-        if matches!(self, Choice::Direct(..)) { "direct" } else { "winograd" }
-    }
-}
+const ALGORITHM: Label<Best> = ("algorithm", |best| match best {
+    Best::Direct(_) => "direct".into(),
+    Best::Winograd(_) => "winograd".into(),
+});
 
 impl Selector<'_> {
     /// The fastest program, or the one that the chooser asks for, with its weights' format. That is `packed` if given.
@@ -51,51 +48,43 @@ impl Selector<'_> {
         algorithm: Algorithm,
         packed: Option<&Format>,
     ) -> Result<(Box<dyn Bands>, Format)> {
-        let Selector { machine, accuracy, kernels, chooser } = self;
+        let Selector { ref machine, accuracy, ref mut kernels, ref mut chooser } = *self;
+        let direct = direct::Planner { geometry: &geometry, machine, packed };
+        let winograd = winograd::Planner { geometry: &geometry, machine, accuracy, packed };
+
         // Weights that were packed for Winograd keep their taps, so they serve the direct algorithm too.
-        let direct = (algorithm != Algorithm::Winograd).then(|| direct::choose(&geometry, machine, packed)).flatten();
-        let to_beat = direct.as_ref().map_or(f32::INFINITY, |(_, cycles)| WORTH_THE_ROUNDING * cycles);
-        let winograd = |to_beat| {
-            (algorithm != Algorithm::Direct && packed.is_none_or(|format| format.winograd.is_some()))
-                .then(|| winograd::choose(&geometry, machine, *accuracy, packed, to_beat))
-        };
-        let mut choice = match (winograd(to_beat), direct) {
-            (Some(Ok(choice)), _) => Choice::Winograd(choice),
-            (_, Some((choice, cycles))) => Choice::Direct(choice, cycles),
-            (Some(Err(reason)), None) if packed.is_none() => return Err(Error::NoWinograd { reason }),
-            (Some(Err(_)), None) if let Some(tile) = packed.and_then(|format| format.winograd) => {
-                return Err(unreadable(packed, &winograd::misfit(&geometry, tile, *accuracy)));
-            }
+        let best_direct = if algorithm == Algorithm::Winograd { None } else { direct.best() };
+        let may_be_winograd = algorithm != Algorithm::Direct && packed.is_none_or(|format| format.winograd.is_some());
+        let best_winograd = |to_beat| may_be_winograd.then(|| winograd.best(to_beat));
+        let to_beat = best_direct.map_or(f32::INFINITY, |direct| WINOGRAD_TIME_SHARE * direct.cycles);
+        let best = match (best_winograd(to_beat), best_direct, packed.and_then(|format| format.winograd)) {
+            (Some(Ok(choice)), ..) => Best::Winograd(choice),
+            (_, Some(lines), _) => Best::Direct(lines),
+            (Some(Err(reason)), _, None) => return Err(Error::NoWinograd { reason }),
+            (Some(Err(_)), _, Some(packed_tile)) => return Err(unreadable(packed, &winograd.misfit(packed_tile))),
             _ if algorithm == Algorithm::Winograd => return Err(unreadable(packed, "for Winograd")),
             _ => return Err(unreadable(packed, "for its own groups and back end")),
         };
-        if chooser.begin() {
-            let other = match choice {
-                Choice::Winograd(_) => direct.map(|(choice, cycles)| Choice::Direct(choice, cycles)),
-                Choice::Direct(..) => winograd(f32::INFINITY).and_then(Result::ok).map(Choice::Winograd),
-            };
-            let mut choices = [choice].into_iter().chain(other).collect();
-            chooser.narrow("algorithm", &mut choices, Choice::algorithm)?;
-            choice = match choices[0] {
-                Choice::Direct(own, cycles) => {
-                    Choice::Direct(direct::follow(&geometry, machine, packed, (own, cycles), chooser)?, cycles)
-                }
-                Choice::Winograd(own) => {
-                    Choice::Winograd(winograd::follow(&geometry, machine, (*accuracy, packed), own, chooser)?)
-                }
-            };
-        }
-        let (format, program): (Format, Box<dyn Bands>) = match choice {
-            Choice::Winograd(choice) => {
-                let program = Box::new(Winograd::new(geometry, machine, choice, *accuracy, kernels));
-                (program.format.clone(), program)
-            }
-            Choice::Direct(choice, cycles) => {
-                let program = Box::new(Direct::new(geometry, machine, (choice, cycles), packed, kernels));
-                (program.format.clone(), program)
-            }
+        let other = || match best {
+            Best::Winograd(_) => best_direct.map(Best::Direct),
+            Best::Direct(_) => best_winograd(f32::INFINITY)?.ok().map(Best::Winograd),
         };
-        Ok((program, format))
+
+        chooser.begin();
+        match chooser.pick(&[ALGORITHM], best, other)? {
+            Best::Winograd(best) => {
+                let choice = winograd.choose(best, chooser)?;
+                let program = Winograd::new(geometry, machine, choice, accuracy, kernels);
+                let format = program.format.clone();
+                Ok((Box::new(program), format))
+            }
+            Best::Direct(best) => {
+                let choice = direct.choose(best, chooser)?;
+                let program = Direct::new(geometry, machine, choice, packed, kernels);
+                let format = program.format.clone();
+                Ok((Box::new(program), format))
+            }
+        }
     }
 }
 

@@ -4,7 +4,7 @@
 //! counts this driver clips. Tensors whose channels are not contiguous pass through scratch, one box at a time.
 
 mod choose;
-mod follow;
+mod cost;
 mod kernels;
 mod run;
 mod streams;
@@ -13,8 +13,7 @@ use std::ops::Range;
 
 use kernelsmith_codegen::generators::contract::{Product, Tile};
 
-pub(super) use self::choose::choose;
-pub(super) use self::follow::follow;
+pub(super) use self::choose::{Lines, Planner};
 use self::kernels::Kernels;
 use super::geometry::{CHANNELS, Geometry};
 use super::patch::{Patch, SourceLayout, SourcePatch};

@@ -16,10 +16,9 @@ use kernelsmith_codegen::winograd::AxisTile;
 
 use super::reader::Reader;
 use super::search::MAX_AXIS_POINTS;
-use super::tiling::Tiling;
 use crate::plan::cost::{Contraction, Machine, cheapest, gcd};
 use crate::plan::{Address, Call, ContractArguments, Format, KernelId, KernelList, for_each_index};
-use crate::problem::{Element, Sink};
+use crate::problem::Sink;
 
 /// The kernel has code for so few input channels. It takes more in a loop, in pairs if they are even.
 const MAX_DEPTH: usize = 4;
@@ -33,7 +32,7 @@ pub(super) struct DirectPath {
     kernel: KernelId,
     tile: Tile,
     depth: usize,
-    /// The most input channels in one [`Part`].
+    /// The most input channels in one [`TilePart`].
     pub part_inputs: usize,
     axes: [AxisTile; 3],
     /// The axes of the kernel's rows and of its items, and the one that is left to this driver.
@@ -47,7 +46,7 @@ pub(super) struct DirectPath {
 }
 
 /// Some inputs and some columns of one tile.
-pub(super) struct Part {
+pub(super) struct TilePart {
     /// The outputs and the slots that are inside their images, along each axis.
     pub outputs: [usize; 3],
     pub inside: [Range<usize>; 3],
@@ -56,31 +55,25 @@ pub(super) struct Part {
 }
 
 /// Along one axis, some taps and the outputs for which they are all inside the image.
-struct Span {
+struct TapSpan {
     taps: Range<usize>,
     outputs: Range<usize>,
 }
 
-type Spans = ArrayVec<Span, MAX_AXIS_POINTS>;
+type TapSpans = ArrayVec<TapSpan, MAX_AXIS_POINTS>;
 
 impl DirectPath {
-    pub fn new(
-        machine: &Machine,
-        tiling: &Tiling,
-        reader: &Reader,
-        format: &Format,
-        lanes: usize,
-        list: &mut KernelList,
-    ) -> DirectPath {
-        let axes = tiling.axes.map(|(_, tile)| tile);
+    pub fn new(machine: &Machine, reader: &Reader, format: &Format, lanes: usize, list: &mut KernelList) -> DirectPath {
+        let axes = reader.tiling.axes;
         let mut order = [2, 1, 0];
         order.sort_by_key(|&axis| std::cmp::Reverse(axes[axis].outputs));
         let [row_axis, item_axis, _] = order;
         let tile = register_tile(machine, format, lanes, axes[row_axis].outputs);
         let depth = if format.inputs <= MAX_DEPTH { format.inputs } else { gcd(format.inputs, 2) };
 
-        let (slot_strides, tap_strides, sum_strides) =
-            (reader.slot_strides, format.tap_strides(), tiling.output_strides(format.width));
+        let slot_strides = reader.slot_strides;
+        let tap_strides = format.tap_strides();
+        let sum_strides = reader.tiling.output_strides(format.width);
         let next_output = |axis: usize| slot_strides[axis].wrapping_mul(axes[axis].stride);
         let tap_loops = MAX_LOOPS - usize::from(depth < format.inputs);
         let tap_axes: ArrayVec<usize, MAX_LOOPS> =
@@ -90,7 +83,8 @@ impl DirectPath {
 
         let a = AStrides { row: next_output(row_axis), depth: 1, panel: 0 };
         let b = BStrides { depth: format.width, column: 1, panel: tile.columns, padded: true };
-        let (c_row, c_item) = (sum_strides[row_axis], sum_strides[item_axis]);
+        let c_row = sum_strides[row_axis];
+        let c_item = sum_strides[item_axis];
         let call_taps: usize = tap_axes.iter().map(|&axis| axes[axis].taps).product();
         let part_inputs = reader.most_fetched().min((CALL_TERMS / call_taps / MAX_CHANNELS).max(1) * MAX_CHANNELS);
         let contract = Contract {
@@ -110,8 +104,8 @@ impl DirectPath {
     /// # Safety
     /// The addresses are those of the part's first input and column: in slot 0 as the reader fetched it, in the
     /// first tap, and in the first output. The sums are this worker's own.
-    pub unsafe fn add(&self, call: &Call, part: &Part, [slots, taps, sums]: [Address; 3]) {
-        let mut spans = [Spans::new(), Spans::new(), Spans::new()];
+    pub unsafe fn add(&self, call: &Call, part: &TilePart, slots: Address, taps: Address, sums: Address) {
+        let mut spans = [const { TapSpans::new_const() }; 3];
         for (axis, spans) in spans.iter_mut().enumerate() {
             let longest = if self.tap_axes.contains(&axis) { usize::MAX } else { 1 };
             find_spans(self.axes[axis], part.outputs[axis], &part.inside[axis], longest, spans);
@@ -148,26 +142,22 @@ fn register_tile(machine: &Machine, format: &Format, lanes: usize, rows: usize) 
     let shape = |columns| Tile { product: Product::Outer, lanes, rows: 1, columns, taps: 1 };
     let widths = (lanes..=piece).step_by(lanes).filter(|&columns| piece.is_multiple_of(columns));
     let tiles = widths.filter_map(|columns| {
-        let work = Contraction::new(
-            Element::F32,
-            Product::Outer,
-            [rows, format.columns.next_multiple_of(columns), MAX_CHANNELS],
-        );
-        machine.best_height(&work, shape(columns))
+        let extents = [rows, format.columns.next_multiple_of(columns), MAX_CHANNELS];
+        machine.best_height(&Contraction::new(format.element, Product::Outer, extents), shape(columns))
     });
     cheapest(tiles).map_or(shape(lanes), |(tile, _)| tile)
 }
 
 /// Splits the taps of one axis into spans of at most `longest`, and wherever the outputs for which they land on a slot
 /// that is `inside` change.
-fn find_spans(axis: AxisTile, outputs: usize, inside: &Range<usize>, longest: usize, spans: &mut Spans) {
+fn find_spans(axis: AxisTile, outputs: usize, inside: &Range<usize>, longest: usize, spans: &mut TapSpans) {
     let AxisTile { taps, stride, .. } = axis;
     let window = Window { taps, stride, dilation: 1, before: inside.start as isize, extent: inside.len() };
     for tap in 0..taps {
         let outputs = window.rows_inside(tap, outputs);
         match spans.last_mut() {
             Some(last) if last.outputs == outputs && last.taps.len() < longest => last.taps.end += 1,
-            _ => spans.push(Span { taps: tap..tap + 1, outputs }),
+            _ => spans.push(TapSpan { taps: tap..tap + 1, outputs }),
         }
     }
     spans.retain(|span| !span.outputs.is_empty());

@@ -7,12 +7,11 @@
 //!
 //! A tile that the [screen] refuses, or whose outputs are not finite, is computed by the [direct] path instead.
 //!
-//! The channels fall into *sections* that share nothing, one for each group.
-//! Inside a tile the width is the outermost axis, so that neighbouring tiles' staged outputs form one box.
+//! Groups share nothing. Inside a tile the width is the outermost axis, so that neighbouring tiles' staged outputs form one box.
 
 mod choose;
+mod cost;
 mod direct;
-mod follow;
 mod reader;
 mod schedule;
 mod screen;
@@ -26,21 +25,22 @@ use kernelsmith_codegen::generators::transform::MAX_CHANNELS;
 use kernelsmith_codegen::winograd::{AxisTile, Stage};
 use kernelsmith_isa::MAX_LANES;
 
-use self::choose::{Costs, Sections};
-pub(super) use self::choose::{choose, misfit};
+pub(super) use self::choose::Planner;
+use self::cost::{Costs, Model};
+pub(super) use self::cost::{TransformCycles, transform_cycles};
 use self::direct::DirectPath;
-pub(super) use self::follow::follow;
 pub(super) use self::reader::{Points, Reader, Worker};
 use self::screen::Screen;
-pub(super) use self::search::{
-    Candidate, Finalist, Sum, TILE_LABELS, TransformCycles, candidates, finalists, transform_cycles,
-};
+pub(super) use self::search::{Candidate, Finalist, Sum, TILE_LABELS, candidates, finalists};
 pub(super) use self::stages::is_finite;
 pub(super) use self::tiling::{Tiling, pieces};
 use super::geometry::{CHANNELS, Geometry};
-use crate::plan::cost::{Machine, describe, stream_rate_f32, unaliased_f32};
+use crate::plan::cost::{Machine, describe, stream_rate, unaliased};
 use crate::plan::{Call, Format, KernelId, KernelList, Outline, Piece, Program, ScratchLayout};
 use crate::problem::{Algorithm, Element};
+
+/// The type of V, of M and of the transformed weights.
+const POINT: Element = Element::F32;
 
 /// What the planner chose.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,7 +58,8 @@ pub(super) struct Choice {
 #[derive(Debug)]
 struct Kernels {
     /// For a whole block of the depth, and for the last.
-    product: [KernelId; 2],
+    product: KernelId,
+    last_product: KernelId,
     output: KernelId,
     finish: KernelId,
 }
@@ -71,26 +72,35 @@ struct Local {
     bytes: usize,
 }
 
+/// The layout of V and M, in elements.
+#[derive(Clone, Copy, Debug)]
+struct Strides {
+    v_point: usize,
+    /// A tile's points are followed by its record for the screen.
+    v_tile: usize,
+    m_tile: usize,
+}
+
 #[derive(Debug)]
 pub(super) struct Winograd {
     geometry: Geometry,
     choice: Choice,
     pub format: Format,
     tiling: Tiling,
-    sections: Sections,
+    /// The panels in one group.
+    panels: usize,
     costs: Costs,
     reader: Reader,
     screen: Screen,
     direct: DirectPath,
     kernels: Kernels,
-    /// The strides of a point and of a tile in V. A tile's points are followed by its record for the screen.
-    v: [usize; 2],
-    /// The stride of a tile in M.
-    m_tile: usize,
+    strides: Strides,
     /// Tiles of one row that are written together.
     output_run: usize,
-    /// Bytes in the destination from one tile to the next, and across and along the output transform's last lines.
-    prefetch_steps: [usize; 3],
+    /// For the output transform's prefetches, the bytes in the destination from one tile to the next.
+    next_tile_bytes: usize,
+    /// The same across and along its last lines, as it takes them.
+    line_bytes: [usize; 2],
     local: Local,
 }
 
@@ -104,49 +114,50 @@ impl Winograd {
     ) -> Winograd {
         let Choice { axes, tile, depth_block, .. } = choice;
         let format = Format { winograd: Some(axes), ..geometry.format(tile.product, tile.columns) };
-        let (tiling, sections) = (Tiling::new(&geometry, axes, true), Sections::new(&geometry, &tile));
-        let (costs, mut scratch) = (Costs::new(&geometry, machine, &choice), ScratchLayout::default());
+        let tiling = Tiling::new(&geometry, axes, true);
+        let model = Model { geometry: &geometry, machine, candidate: &Candidate::new(&geometry, axes), depth_block };
+        let costs = model.costs(&tile, machine.contract(&model.gemm(), &tile), choice.block_tiles);
 
-        let lanes = lanes_for(machine, sections.inputs);
+        let mut scratch = ScratchLayout::default();
+        let lanes = lanes_for(machine, geometry.inputs);
         let reader = Reader::new(&geometry, tiling, Stage::Input, lanes, &mut scratch, list);
-
         let screen = Screen::new(&geometry, machine, &choice, accuracy, &mut scratch, list);
-        let direct = DirectPath::new(machine, &tiling, &reader, &format, tile.lanes, list);
+        let direct = DirectPath::new(machine, &reader, &format, tile.lanes, list);
 
-        let v_point = sections.inputs.next_multiple_of(lanes);
-        let v_tile = unaliased_f32(tiling.points * v_point + screen.record_elements());
-        let m_tile = unaliased_f32(tiling.points * tile.columns);
-        let output_run = if geometry.destination_is_channels_last() { 1 } else { tiling.run_length(axes[2].outputs) };
-        let staged = [axes[0].outputs, axes[1].outputs, axes[2].outputs * output_run];
-        let kernels = Kernels {
-            product: list.add_with_last(geometry.inputs, depth_block, |depth| {
-                product(&choice, &tiling, &sections, &format, [v_point, v_tile, m_tile], depth)
-            }),
-            output: list.add(tiling.transform(Stage::Output, tile.lanes, 0)),
-            finish: list.add(finish(&geometry, &tiling, staged, [tile.columns, sections.columns])),
-        };
+        let v_point = geometry.inputs.next_multiple_of(lanes);
+        let v_tile = unaliased(POINT, tiling.points * v_point + screen.record_elements());
+        let strides = Strides { v_point, v_tile, m_tile: unaliased(POINT, tiling.points * tile.columns) };
+        let [product, last_product] = list.add_with_last(geometry.inputs, depth_block, |depth| {
+            product(&geometry, &choice, &tiling, &format, strides, depth)
+        });
+        let output = list.add(tiling.transform(Stage::Output, tile.lanes, 0));
 
-        let (check, staged) = (
-            scratch.reserve(Element::F32, MAX_LANES),
-            scratch.reserve(Element::F32, staged.iter().product::<usize>() * MAX_CHANNELS),
-        );
-        let local = Local { check, staged, bytes: scratch.bytes() };
+        let is_channels_last = geometry.destination_is_channels_last();
+        let output_run = if is_channels_last { 1 } else { tiling.run_length(axes[2].outputs) };
+        let staged_box = [axes[0].outputs, axes[1].outputs, axes[2].outputs * output_run];
+        let finish = list.add(finish(&geometry, &tiling, staged_box, tile.columns));
+        let check = scratch.reserve(POINT, MAX_LANES);
+        let staged = scratch.reserve(POINT, staged_box.iter().product::<usize>() * MAX_CHANNELS);
+
+        // A transposing map does its own prefetching.
+        let scale = if is_channels_last { geometry.output_element.bytes() } else { 0 };
+        let [_, height, width] = tiling.dilated(geometry.sink.destination()).map(|stride| stride.wrapping_mul(scale));
         Winograd {
-            prefetch_steps: prefetch_steps(&geometry, &tiling, axes),
+            panels: format.panels(),
+            kernels: Kernels { product, last_product, output, finish },
+            next_tile_bytes: width.wrapping_mul(axes[2].outputs),
+            line_bytes: if axes[1].points() > 1 { [width, height] } else { [height, width] },
+            local: Local { check, staged, bytes: scratch.bytes() },
             geometry,
             choice,
             format,
             tiling,
-            sections,
             costs,
             reader,
             screen,
             direct,
-            kernels,
-            v: [v_point, v_tile],
-            m_tile,
+            strides,
             output_run,
-            local,
         }
     }
 }
@@ -156,42 +167,46 @@ fn lanes_for(machine: &Machine, elements: usize) -> usize {
     machine.widths().filter(|&lanes| lanes >= elements).last().unwrap_or(machine.capabilities.lanes)
 }
 
-/// The GEMMs for `depth` input channels. The strides are those of a point and a tile in V, and of a tile in M.
+/// The columns that the kernel computes in the last panel, or zero if that is as wide as the others.
+fn narrow_panel(geometry: &Geometry, tile: &Tile) -> usize {
+    geometry.outputs.next_multiple_of(tile.lanes) % tile.columns
+}
+
+/// Whether every point is one like GEMM, so that the kernel can loop over the points as if they were panels.
+fn has_one_call(geometry: &Geometry, tile: &Tile, depth_block: usize) -> bool {
+    depth_block >= geometry.inputs && narrow_panel(geometry, tile) == 0
+}
+
+/// The GEMMs for `depth` input channels.
 fn product(
+    geometry: &Geometry,
     choice: &Choice,
     tiling: &Tiling,
-    sections: &Sections,
     format: &Format,
-    [v_point, v_tile, m_tile]: [usize; 3],
+    strides: Strides,
     depth: usize,
 ) -> Contract {
-    let (tile, is_split) = (choice.tile, choice.depth_block < format.inputs);
-    let (columns, a_panel, b_panel) = match sections.has_one_call(&tile, is_split) {
-        true => (tiling.points * tile.columns, v_point, format.plane()),
-        false => (tile.columns + sections.narrow_panel(&tile), 0, 0),
+    let Choice { tile, depth_block, block_tiles, .. } = *choice;
+    let (columns, a_panel, b_panel) = match has_one_call(geometry, &tile, depth_block) {
+        true => (tiling.points * tile.columns, strides.v_point, format.plane()),
+        false => (tile.columns + narrow_panel(geometry, &tile), 0, 0),
     };
-    let a = AStrides { row: v_tile, depth: 1, panel: a_panel };
+    let a = AStrides { row: strides.v_tile, depth: 1, panel: a_panel };
     let b = BStrides { depth: tile.columns, column: 1, panel: b_panel, padded: true };
-    let mut contract = Contract::new(tile, [tiling.tiles, columns, depth], a, b, m_tile);
-    contract.partial_row = is_split.then_some(m_tile);
-    contract.streams.push(stream_rate_f32(tile.lanes, choice.block_tiles.min(tiling.tiles) as f32));
+    let mut contract = Contract::new(tile, [tiling.tiles, columns, depth], a, b, strides.m_tile);
+    contract.partial_row = (depth_block < geometry.inputs).then_some(strides.m_tile);
+    // Each vector of the weights meets every tile of the block.
+    contract.streams.push(stream_rate(tile.lanes * POINT.bytes(), block_tiles.min(tiling.tiles) as f32));
     contract.canonical()
 }
 
-/// Sends a box of `staged` pixels through the post-ops. `columns` are those of a panel and of a section.
-fn finish(geometry: &Geometry, tiling: &Tiling, staged: [usize; 3], columns: [usize; 2]) -> Map {
-    let piece = Some(MAX_CHANNELS.min(columns[0])).filter(|&piece| columns.iter().all(|all| all.is_multiple_of(piece)));
-    let extents = staged.map(Map::up_to).into_iter().chain([piece]).collect();
+/// Sends a box of `staged` pixels through the post-ops, for one piece of a panel of this `width`.
+fn finish(geometry: &Geometry, tiling: &Tiling, staged: [usize; 3], width: usize) -> Map {
+    let piece = MAX_CHANNELS.min(width);
+    let has_equal_pieces = width.is_multiple_of(piece) && geometry.outputs.is_multiple_of(piece);
+    let extents = staged.map(Map::up_to).into_iter().chain([has_equal_pieces.then_some(piece)]).collect();
     let sink = geometry.sink.with_axes(|strides| [&tiling.dilated(strides)[..], &[strides[CHANNELS]]].concat());
-    sink.map(extents, [&tiling.staged_strides()[..], &[1]].concat())
-}
-
-fn prefetch_steps(geometry: &Geometry, tiling: &Tiling, axes: [AxisTile; 3]) -> [usize; 3] {
-    let [_, height, width] = tiling.dilated(geometry.sink.destination());
-    let (across, along) = if axes[1].points() > 1 { (width, height) } else { (height, width) };
-    // A transposing map does its own prefetching.
-    let scale = if geometry.destination_is_channels_last() { size_of::<f32>() } else { 0 };
-    [width.wrapping_mul(axes[2].outputs), across, along].map(|step| step.wrapping_mul(scale))
+    sink.map(extents, [&tiling.output_strides(MAX_CHANNELS)[..], &[1]].concat())
 }
 
 impl Program for Winograd {
@@ -212,7 +227,9 @@ impl Program for Winograd {
     }
 
     fn outline(&self, workers: usize) -> Outline {
-        let (Choice { axes, tile, depth_block, block_tiles }, schedule) = (self.choice, self.schedule(workers));
+        let Choice { axes, tile, depth_block, block_tiles } = self.choice;
+        let Geometry { groups, inputs, outputs, .. } = self.geometry;
+        let schedule = self.schedule(workers);
         let Tiling { tiles, points, .. } = self.tiling;
         let error = Candidate::new(&self.geometry, axes).error(&choose::sum(&self.geometry, depth_block));
         let choices = vec![
@@ -220,13 +237,13 @@ impl Program for Winograd {
             ("error", format!("{error:.1e} relative L2 (modelled)")),
             ("register tile", describe(&tile)),
             ("block", format!("{} tiles x {depth_block} input channels", block_tiles.min(tiles))),
-            ("schedule", schedule.split.to_string()),
+            ("schedule", schedule.division.to_string()),
         ];
-        let vectors = |channels: usize| (tiles * self.sections.count) as f32 * channels.div_ceil(tile.lanes) as f32;
+        let vectors = |channels: usize| (tiles * groups) as f32 * channels.div_ceil(tile.lanes) as f32;
         let work = vec![
-            (self.reader.kernel, vectors(self.sections.inputs)),
-            (self.kernels.product[0], vectors(self.sections.columns) * (points * self.geometry.inputs) as f32),
-            (self.kernels.output, vectors(self.sections.columns)),
+            (self.reader.kernel, vectors(inputs)),
+            (self.kernels.product, vectors(outputs) * (points * inputs) as f32),
+            (self.kernels.output, vectors(outputs)),
         ];
         Outline {
             algorithm: Algorithm::Winograd,

@@ -8,6 +8,7 @@ use kernelsmith_codegen::generators::map::Map;
 use kernelsmith_codegen::generators::transform::{MAX_CHANNELS, argument};
 use kernelsmith_codegen::winograd::Stage;
 
+use super::POINT;
 use super::tiling::{Run, Tiling, pieces};
 use crate::operations::conv::geometry::{CHANNELS, Geometry};
 use crate::plan::{Address, Call, KernelId, KernelList, Piece, RawAddress, ScratchLayout};
@@ -50,6 +51,7 @@ pub(in crate::operations::conv) struct Reader {
     step: usize,
     strides: [usize; 5],
     pub kernel: KernelId,
+    element: Element,
     /// A patch of the image and the kernel that fills it, if the image is not channels-last.
     patch: Option<(Piece, KernelId)>,
     /// Tiles of one row that go through the patch together.
@@ -75,30 +77,40 @@ impl Reader {
         scratch: &mut ScratchLayout,
         list: &mut KernelList,
     ) -> Reader {
-        let (strides, channels, is_channels_last) = match stage {
-            Stage::Input => (&geometry.source[..], geometry.inputs, geometry.source_is_channels_last()),
-            _ => (geometry.sink.destination(), geometry.outputs, geometry.destination_is_channels_last()),
+        let (element, strides, channels, is_channels_last) = match stage {
+            Stage::Input => {
+                (geometry.input_element, &geometry.source[..], geometry.inputs, geometry.source_is_channels_last())
+            }
+            _ => (
+                geometry.output_element,
+                geometry.sink.destination(),
+                geometry.outputs,
+                geometry.destination_is_channels_last(),
+            ),
         };
         let transform = tiling.transform(stage, lanes, channels % lanes);
         let windows = tiling.windows(stage == Stage::Input);
-        let (slots, step) = (windows.map(|window| window.taps), tiling.axes[2].1.outputs * windows[2].stride);
+        let slots = windows.map(|window| window.taps);
+        let step = tiling.axes[2].outputs * windows[2].stride;
         let run = if is_channels_last { 1 } else { tiling.run_length(step) };
         let mut slot_strides = tiling.dilated(strides);
         let patch = (!is_channels_last).then(|| {
-            let ([depth, height, _], width) = (slots, (run - 1) * step + slots[2]);
+            let [depth, height, _] = slots;
+            let width = (run - 1) * step + slots[2];
             let source = [&slot_strides[..], &[strides[CHANNELS]]].concat();
             slot_strides = [height * width, width, 1].map(|slots| slots * MAX_CHANNELS);
             let extents = [depth, height, width, usize::MAX].map(Map::up_to);
             let copy = Map::copy(extents.to_vec(), [&slot_strides[..], &[1]].concat(), source);
-            (scratch.reserve(Element::F32, depth * slot_strides[0]), list.add(copy))
+            (scratch.reserve(element, depth * slot_strides[0]), list.add(copy))
         });
         let mut reader = Reader {
             table: scratch.reserve_bytes(slots.iter().product::<usize>() * size_of::<usize>()),
-            work: scratch.reserve(Element::F32, transform.work_elements()),
+            work: scratch.reserve(POINT, transform.work_elements()),
             kernel: list.add(transform),
             table_strides: tiling.slot_order(slots),
             interior_table: Vec::new(),
             strides: std::array::from_fn(|axis| strides[axis]),
+            element,
             tiling,
             windows,
             step,
@@ -148,24 +160,24 @@ impl Reader {
         arguments[argument::WORK] = scratch.piece(self.work).word();
         for run in tiling.runs(tiles, self.run) {
             for start in channels.clone().step_by(together) {
-                let group = start..channels.end.min(start + together);
+                let fetched = start..channels.end.min(start + together);
                 // SAFETY: as the caller promises.
-                let first_slot = unsafe { self.fetch(worker, image, &run, group.clone()) };
+                let first_slot = unsafe { self.fetch(worker, image, &run, fetched.clone()) };
                 for (index, tile) in run.tiles.clone().enumerate() {
                     let first_slot = first_slot.plus(index * next_tile);
                     // SAFETY: the scratch is the worker's own.
                     let table = unsafe { self.table(scratch, first_slot, tiling.corner(&run, tile)) };
                     arguments[argument::FROM_SLOTS] = table.0;
-                    for piece in pieces(group.clone()) {
-                        let base = first_slot.plus(piece.start - group.start);
+                    for piece in pieces(fetched.clone()) {
+                        let base = first_slot.plus(piece.start - fetched.start);
                         let ahead =
-                            if piece.end < group.end { base.plus(MAX_CHANNELS) } else { first_slot.plus(next_tile) };
+                            if piece.end < fetched.end { base.plus(MAX_CHANNELS) } else { first_slot.plus(next_tile) };
                         arguments[argument::AHEAD] = ahead.word();
                         arguments[argument::CHANNELS] = piece.len();
                         arguments[argument::FROM] = base.word();
                         arguments[argument::TO] = to.origin.plus(tile * to.tile + piece.start).word();
                         inspect(tile, piece, Slots { base, table });
-                        // SAFETY: each slot is in a pixel that was fetched, or in the zeros, which outlast the group.
+                        // SAFETY: each slot is in a pixel that was fetched, or in the zeros, which are as long.
                         unsafe { call.kernel(self.kernel).call(&arguments) };
                     }
                 }
@@ -187,8 +199,9 @@ impl Reader {
     ) -> Address {
         let [d, h, w] = [0, 1, 2].map(|axis| self.windows[axis].position(run.corner[axis + 1], 0) as usize);
         let first_slot = image.at(&[run.corner[0], d, h, w, channels.start], &self.strides);
-        let Some((offset, copy)) = self.patch else { return first_slot };
-        let (patch, inside) = (scratch.piece(offset), self.inside(run.corner, run.tiles.len()));
+        let Some((patch, copy)) = self.patch else { return first_slot };
+        let patch = scratch.piece(patch);
+        let inside = self.inside(run.corner, run.tiles.len());
         let extents = [inside[0].len(), inside[1].len(), inside[2].len(), channels.len()];
         if !extents.contains(&0) {
             let skipped = inside.map(|slots| slots.start);
@@ -224,15 +237,15 @@ impl Reader {
 
     /// Writes each slot's offset in bytes from slot 0, or `outside` for those that are not `inside`.
     fn fill_table(&self, table: &mut [usize], inside: &[Range<usize>; 3], outside: usize) {
-        let bytes = |axis: usize, slot: usize| self.slot_strides[axis].wrapping_mul(slot * size_of::<f32>());
+        let bytes = |axis: usize, slot: usize| self.slot_strides[axis].wrapping_mul(slot * self.element.bytes());
         table.fill(outside);
         for d in inside[0].clone() {
             for w in inside[2].clone() {
-                let (entry, offset) =
-                    (d * self.table_strides[0] + w * self.table_strides[2], bytes(0, d).wrapping_add(bytes(2, w)));
-                inside[1]
-                    .clone()
-                    .for_each(|h| table[entry + h * self.table_strides[1]] = offset.wrapping_add(bytes(1, h)));
+                let entry = d * self.table_strides[0] + w * self.table_strides[2];
+                let offset = bytes(0, d).wrapping_add(bytes(2, w));
+                for h in inside[1].clone() {
+                    table[entry + h * self.table_strides[1]] = offset.wrapping_add(bytes(1, h));
+                }
             }
         }
     }

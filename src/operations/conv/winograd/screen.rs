@@ -14,13 +14,11 @@ use kernelsmith_codegen::generators::energy::{self, Energy};
 use kernelsmith_codegen::generators::margin::{self, Margin};
 use kernelsmith_codegen::generators::transform::MAX_CHANNELS;
 
-use super::reader::Slots;
-use super::search::{CALL_CYCLES, Candidate};
-use super::{Choice, choose, lanes_for};
+use super::reader::{Slots, Worker};
+use super::{Choice, POINT, choose, lanes_for};
 use crate::operations::conv::geometry::Geometry;
 use crate::plan::cost::Machine;
-use crate::plan::{Address, Call, KernelId, KernelList, Piece, RawAddress, ScratchLayout};
-use crate::problem::Element;
+use crate::plan::{Address, Call, KernelId, KernelList, Piece, ScratchLayout};
 
 /// The promise: an output's error is within this many accuracy budgets of the size that its own window gives.
 const PROMISED_BUDGETS: f64 = 100.0;
@@ -33,7 +31,8 @@ const LEAST_MARGIN: f32 = 1e-34;
 #[derive(Debug)]
 pub(super) struct Screen {
     /// For a whole piece of the channels, and for the last.
-    energy: [KernelId; 2],
+    energy: KernelId,
+    last_energy: KernelId,
     pieces: usize,
     /// The room for one piece's energies in a record.
     piece_elements: usize,
@@ -54,9 +53,10 @@ impl Screen {
         scratch: &mut ScratchLayout,
         list: &mut KernelList,
     ) -> Screen {
-        let (inputs, slots) = (geometry.inputs, choice.axes.iter().map(|axis| axis.window()).product());
-        let energy = list.add_with_last(inputs, inputs.min(MAX_CHANNELS), |channels| Energy {
-            element: Element::F32,
+        let inputs = geometry.inputs;
+        let slots = choice.axes.iter().map(|axis| axis.window()).product();
+        let [energy, last_energy] = list.add_with_last(inputs, inputs.min(MAX_CHANNELS), |channels| Energy {
+            element: geometry.input_element,
             lanes: lanes_for(machine, channels),
             slots,
             channels,
@@ -64,7 +64,7 @@ impl Screen {
 
         let axes: ArrayVec<usize, 3> = (0..3).rev().filter(|&axis| choice.axes[axis].window() > 1).collect();
         let margin = Margin {
-            element: Element::F32,
+            element: POINT,
             lanes: lanes_for(machine, choice.axes[axes[axes.len() - 1]].outputs),
             axes: axes.iter().map(|&axis| choice.axes[axis]).collect(),
         };
@@ -72,11 +72,12 @@ impl Screen {
         let allowed_deviation = PROMISED_BUDGETS * f64::from(accuracy) / DEVIATIONS;
         Screen {
             energy,
+            last_energy,
             pieces: inputs.div_ceil(MAX_CHANNELS),
             piece_elements: margin.part_elements(),
             axes,
             weights: margin.weights(variance / allowed_deviation.powi(2)),
-            work: scratch.reserve(Element::F32, margin.work_elements()),
+            work: scratch.reserve(POINT, margin.work_elements()),
             margin: list.add(margin),
         }
     }
@@ -100,23 +101,18 @@ impl Screen {
         arguments[energy::argument::FROM] = slots.base.word();
         arguments[energy::argument::TABLE] = slots.table.0;
         arguments[energy::argument::TO] = record.plus(piece * self.piece_elements).word();
+        let kernel = if piece + 1 == self.pieces { self.last_energy } else { self.energy };
         // SAFETY: as the caller promises.
-        unsafe { call.kernel(self.energy[usize::from(piece + 1 == self.pieces)]).call(&arguments) };
+        unsafe { call.kernel(kernel).call(&arguments) };
     }
 
     /// Leaves the verdict on a tile in its record. Only so many `outputs` along each axis are inside the image.
     ///
     /// # Safety
     /// Every piece has been measured, and the record and the scratch are this worker's own.
-    pub unsafe fn judge(
-        &self,
-        (call, scratch): (&Call, RawAddress),
-        record: Address,
-        outputs: [usize; 3],
-        points: &[f32],
-    ) {
-        let (work, (&innermost, outer)) =
-            (scratch.piece(self.work), self.axes.split_last().expect("a tile has an axis"));
+    pub unsafe fn judge(&self, worker: Worker, record: Address, outputs: [usize; 3], points: &[f32]) {
+        let work = worker.scratch.piece(self.work);
+        let (&innermost, outer) = self.axes.split_last().expect("a tile has an axis");
         let mut arguments = [0; margin::argument::COUNT];
         arguments[margin::argument::ENERGIES] = record.word();
         arguments[margin::argument::PARTS] = self.pieces;
@@ -127,7 +123,7 @@ impl Screen {
         }
         // SAFETY: the record, the weights and the work buffer have the kernel's sizes, and it leaves the margins there.
         let margins = unsafe {
-            call.kernel(self.margin).call(&arguments);
+            worker.call.kernel(self.margin).call(&arguments);
             work.floats(outputs[innermost])
         };
         // A blank tile has no margin but is exact. Its energies cannot tell it from one whose squares underflow.
@@ -145,19 +141,4 @@ impl Screen {
         // SAFETY: `judge` wrote it.
         unsafe { record.raw().pointer::<bool>().read() }
     }
-}
-
-/// The cycles of measuring and of judging one tile of one section.
-pub(super) fn screen_cycles(geometry: &Geometry, machine: &Machine, axes: &Candidate) -> [f32; 2] {
-    /// Adding up the lanes of one slot's squares.
-    const LANE_SUM_CYCLES: f32 = 2.0;
-    /// The loads that weigh one slot's energy along all axes.
-    const WEIGHING_LOADS: f32 = 5.0;
-    let (slots, lanes) = (axes.options.iter().map(|axis| axis.slots).product::<f32>(), machine.capabilities.lanes);
-    let [vectors, pieces] = [lanes, MAX_CHANNELS].map(|size| geometry.inputs.div_ceil(size) as f32);
-    // The pixels come from the second-level cache at best, and this pass has too little arithmetic to hide that.
-    let reading = 2.0 * vectors * machine.load(lanes);
-    let measuring = slots * (reading + pieces * LANE_SUM_CYCLES) + pieces * CALL_CYCLES;
-    let judging = slots * (WEIGHING_LOADS + pieces / lanes as f32) * machine.load(lanes) + 2.0 * CALL_CYCLES;
-    [measuring, judging]
 }

@@ -6,16 +6,16 @@ use kernelsmith_codegen::winograd::{AxisTile, MAX_POINTS};
 use super::tiling::tiles_along;
 use crate::operations::conv::geometry::{Axis, Geometry};
 use crate::plan::choices::{Extents, Label};
-use crate::plan::cost::{Machine, even_block, overlap};
+use crate::plan::cost::even_block;
 use crate::plan::unravel;
 
 /// Limits that keep transforms short and their buffers in the first-level cache.
 pub(super) const MAX_AXIS_POINTS: usize = 24;
 const MAX_TILE_POINTS: usize = 400;
+/// Limits on the taps of one part. Long parts leave few points for outputs, so shorter ones are tried too.
+const PART_TAPS: [usize; 2] = [7, 4];
 /// The tiles that a rough estimate passes on to a full model.
 const FINALISTS: usize = 3;
-/// Calling a kernel, with the work of finding its arguments.
-pub(super) const CALL_CYCLES: f32 = 40.0;
 
 /// The decisions that single out a tile, for [`Chooser::pick`](crate::plan::choices::Chooser::pick).
 pub(in crate::operations::conv) const TILE_LABELS: &[Label<[AxisTile; 3]>] = &[
@@ -81,8 +81,9 @@ pub(in crate::operations::conv) struct Candidate {
     pub(super) options: [AxisOption; 3],
     /// The tiles that cover all images of the batch.
     pub tiles: f32,
-    /// The points of one tile.
+    /// The points of one tile, and the input pixels that it reads.
     pub points: f32,
+    pub(super) slots: f32,
 }
 
 impl Candidate {
@@ -91,8 +92,9 @@ impl Candidate {
     }
 
     fn of(geometry: &Geometry, options: [AxisOption; 3]) -> Candidate {
-        let tiles = geometry.axes[0].output as f32 * options.iter().map(|axis| axis.tiles).product::<f32>();
-        Candidate { options, tiles, points: options.iter().map(|axis| axis.points).product() }
+        let product = |count: fn(&AxisOption) -> f32| options.iter().map(count).product::<f32>();
+        let tiles = geometry.axes[0].output as f32 * product(|axis| axis.tiles);
+        Candidate { options, tiles, points: product(|axis| axis.points), slots: product(|axis| axis.slots) }
     }
 
     pub fn axes(&self) -> [AxisTile; 3] {
@@ -109,14 +111,14 @@ impl Candidate {
 
 fn options(axis: &Axis, packed: Option<AxisTile>) -> Vec<AxisOption> {
     // With one tap the stride only separates tiles.
-    let (taps, stride) = (axis.taps, if axis.taps == 1 { 1 } else { axis.stride });
+    let stride = if axis.taps == 1 { 1 } else { axis.stride };
+    let taps = axis.taps;
     if let Some(tile) = packed {
         let fits = (tile.taps, tile.stride) == (taps, stride);
         return fits.then(|| AxisOption::new(axis, tile)).into_iter().collect();
     }
-    let (phase_taps, mut options) = (taps.div_ceil(stride), Vec::new());
-    // Many taps in one part leave few points for outputs, so also try them in parts of at most 4.
-    let mut parts = vec![even_block(phase_taps, 7, 1), even_block(phase_taps, 4, 1)];
+    let mut options = Vec::new();
+    let mut parts = PART_TAPS.map(|limit| even_block(taps.div_ceil(stride), limit, 1)).to_vec();
     parts.dedup();
     for part_taps in parts.into_iter().filter(|_| taps <= MAX_AXIS_POINTS) {
         for outputs in 1..=if part_taps > 1 { MAX_POINTS + 1 - part_taps } else { 1 } {
@@ -144,39 +146,6 @@ pub(in crate::operations::conv) fn candidates(
         let is_useful = size <= MAX_TILE_POINTS as f32 && axes.iter().any(|axis| axis.tile.outputs > 1);
         is_useful.then(|| Candidate::of(geometry, axes))
     })
-}
-
-/// The time of each transform for one tile and one vector of channels.
-pub(in crate::operations::conv) struct TransformCycles {
-    pub input: f32,
-    pub output: f32,
-}
-
-pub(in crate::operations::conv) fn transform_cycles(
-    machine: &Machine,
-    candidate: &Candidate,
-    lanes: usize,
-) -> TransformCycles {
-    let axes = &candidate.options;
-    let (multiply_add, store, load) = (machine.multiply_add(lanes), machine.store(lanes), machine.load(lanes));
-    let stage = |which: usize, from: fn(&AxisOption) -> f32, to: fn(&AxisOption) -> f32| {
-        let (mut size, mut cycles) = (axes.iter().map(from).product::<f32>(), 0.0);
-        for axis in axes.iter().rev().filter(|axis| axis.points > 1.0) {
-            let lines = size / from(axis);
-            cycles += lines
-                * (overlap(
-                    [axis.input_operations, axis.output_operations][which] * multiply_add,
-                    to(axis) * store + from(axis) * load / 2.0,
-                ) + 3.0);
-            size = lines * to(axis);
-        }
-        (cycles + CALL_CYCLES * lanes as f32 / 16.0, size)
-    };
-    let (input, _) = stage(0, |axis| axis.slots, |axis| axis.points);
-    let (output, outputs) = stage(1, |axis| axis.points, |axis| axis.tile.outputs as f32);
-    // With few registers, the constants and a part of each line pass through memory.
-    let crowding = if machine.capabilities.vector_registers <= 16 { 1.25 } else { 1.0 };
-    TransformCycles { input: crowding * input, output: crowding * (output + outputs * store) }
 }
 
 /// A tile that is worth a closer look.

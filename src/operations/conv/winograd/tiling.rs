@@ -10,16 +10,18 @@ use kernelsmith_codegen::generators::contract::Window;
 use kernelsmith_codegen::generators::transform::{MAX_CHANNELS, Transform};
 use kernelsmith_codegen::winograd::{AxisTile, Stage};
 
+use super::POINT;
 use crate::operations::conv::geometry::{Axis, Geometry};
 use crate::plan::unravel;
-use crate::problem::Element;
 
 /// How many pixels of one row are transposed together, where a tensor is not channels-last.
 const RUN_PIXELS: usize = 128;
 
 #[derive(Clone, Copy, Debug)]
 pub(in crate::operations::conv) struct Tiling {
-    pub(super) axes: [(Axis, AxisTile); 3],
+    /// The image and the tile along the depth, the height and the width.
+    image: [Axis; 3],
+    pub(super) axes: [AxisTile; 3],
     /// Tiles along the batch and each spatial axis.
     grid: [usize; 4],
     pub tiles: usize,
@@ -43,12 +45,12 @@ pub(super) fn tiles_along(axis: &Axis, outputs: usize) -> usize {
 }
 
 impl Tiling {
-    pub fn new(geometry: &Geometry, tiles: [AxisTile; 3], is_reversed: bool) -> Tiling {
-        let axes = [0, 1, 2].map(|axis| (geometry.axes[axis + 1], tiles[axis]));
-        let [depth, height, width] = axes.map(|(axis, tile)| tiles_along(&axis, tile.outputs));
-        let grid = [geometry.axes[0].output, depth, height, width];
-        let product = |size: fn(AxisTile) -> usize| tiles.into_iter().map(size).product();
-        Tiling { axes, grid, tiles: grid.iter().product(), points: product(AxisTile::points), is_reversed }
+    pub fn new(geometry: &Geometry, axes: [AxisTile; 3], is_reversed: bool) -> Tiling {
+        let [batch, image @ ..] = geometry.axes;
+        let [depth, height, width] = [0, 1, 2].map(|axis| tiles_along(&image[axis], axes[axis].outputs));
+        let grid = [batch.output, depth, height, width];
+        let points = axes.into_iter().map(AxisTile::points).product();
+        Tiling { image, axes, grid, tiles: grid.iter().product(), points, is_reversed }
     }
 
     /// Splits `tiles` into runs of at most `longest`.
@@ -56,11 +58,10 @@ impl Tiling {
         std::iter::from_fn(move || {
             let index = unravel(tiles.clone().next()?, self.grid);
             let first = |axis: usize| {
-                let ((Axis { dilation, .. }, tile), index) = (self.axes[axis], index[axis + 1]);
-                if dilation == 1 {
-                    index * tile.outputs
-                } else {
-                    index / dilation * dilation * tile.outputs + index % dilation
+                let tile = index[axis + 1];
+                match self.image[axis].dilation {
+                    1 => tile * self.axes[axis].outputs,
+                    dilation => tile / dilation * dilation * self.axes[axis].outputs + tile % dilation,
                 }
             };
             let start = tiles.start;
@@ -72,26 +73,28 @@ impl Tiling {
     /// The first output pixel of one of a run's tiles.
     pub fn corner(&self, run: &Run, tile: usize) -> [usize; 4] {
         let [n, d, h, w] = run.corner;
-        [n, d, h, w + (tile - run.tiles.start) * self.axes[2].1.outputs]
+        [n, d, h, w + (tile - run.tiles.start) * self.axes[2].outputs]
     }
 
     /// How many tiles make a run that is worth transposing, if they are `step` pixels apart.
     pub fn run_length(&self, step: usize) -> usize {
         // With a dilation, neighbouring tiles interleave instead of lining up.
-        if self.axes[2].0.dilation == 1 { (RUN_PIXELS / step).max(1) } else { 1 }
+        if self.image[2].dilation == 1 { (RUN_PIXELS / step).max(1) } else { 1 }
     }
 
     /// For each axis, a window whose taps are a tile's inputs, or else its outputs.
     pub fn windows(&self, of_inputs: bool) -> [Window; 3] {
-        self.axes.map(|(axis, tile)| match of_inputs {
-            true => Window { taps: tile.window(), ..axis.window() },
-            false => Window { taps: tile.outputs, stride: 1, dilation: axis.dilation, before: 0, extent: axis.output },
+        [0, 1, 2].map(|index| match self.image[index] {
+            axis if of_inputs => Window { taps: self.axes[index].window(), ..axis.window() },
+            Axis { dilation, output, .. } => {
+                Window { taps: self.axes[index].outputs, stride: 1, dilation, before: 0, extent: output }
+            }
         })
     }
 
     /// The strides of a tile's pixels along each axis, in a tensor with these strides.
     pub fn dilated(&self, strides: &[usize]) -> [usize; 3] {
-        [0, 1, 2].map(|axis| strides[axis + 1].wrapping_mul(self.axes[axis].0.dilation))
+        [0, 1, 2].map(|axis| strides[axis + 1].wrapping_mul(self.image[axis].dilation))
     }
 
     /// The strides of a dense array of slots with these extents, in the order of the transforms.
@@ -101,49 +104,38 @@ impl Tiling {
 
     pub fn transform(&self, stage: Stage, lanes: usize, tail: usize) -> Transform {
         let order = if self.is_reversed { [2, 1, 0] } else { [0, 1, 2] };
-        Transform { element: Element::F32, lanes, stage, axes: order.map(|axis| self.axes[axis].1).into(), tail }
+        Transform { element: POINT, lanes, stage, axes: order.map(|axis| self.axes[axis]).into(), tail }
     }
 
     /// How many outputs of the tiles at `corner` are inside the destination, along each axis.
     pub fn outputs(&self, corner: [usize; 4], tiles: usize) -> [usize; 3] {
         [0, 1, 2].map(|index| {
-            let (axis, tile) = &self.axes[index];
+            let axis = &self.image[index];
             let left = axis.output - corner[index + 1];
             let left = if axis.dilation == 1 { left } else { left.div_ceil(axis.dilation) };
-            left.min(tile.outputs * if index == 2 { tiles } else { 1 })
+            left.min(self.axes[index].outputs * if index == 2 { tiles } else { 1 })
         })
-    }
-
-    /// The strides of the output transform's results along each axis.
-    pub fn staged_strides(&self) -> [usize; 3] {
-        self.output_strides(MAX_CHANNELS)
     }
 
     /// The strides of a dense array of one tile's outputs, each of so many `channels`.
     pub fn output_strides(&self, channels: usize) -> [usize; 3] {
-        self.slot_order(self.axes.map(|(_, tile)| tile.outputs)).map(|slots| slots * channels)
+        self.slot_order(self.axes.map(|tile| tile.outputs)).map(|slots| slots * channels)
     }
 
     /// The outputs in a whole tile.
     pub fn tile_outputs(&self) -> usize {
-        self.axes.iter().map(|(_, tile)| tile.outputs).product()
+        self.axes.iter().map(|tile| tile.outputs).product()
     }
 }
 
 impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let list = |field: fn(&AxisTile) -> usize| {
-            let used = self.axes.iter().map(|(_, tile)| tile).skip_while(|tile| tile.points() == 1);
+            let used = self.axes.iter().skip_while(|tile| tile.points() == 1);
             used.map(|tile| field(tile).to_string()).collect::<Vec<_>>().join("x")
         };
-        write!(
-            f,
-            "F({}, {}), {} points, {} tiles",
-            list(|tile| tile.outputs),
-            list(|tile| tile.taps),
-            self.points,
-            self.tiles
-        )
+        let Tiling { points, tiles, .. } = self;
+        write!(f, "F({}, {}), {points} points, {tiles} tiles", list(|tile| tile.outputs), list(|tile| tile.taps))
     }
 }
 
