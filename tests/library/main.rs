@@ -15,6 +15,7 @@ mod choices;
 mod conv;
 mod cores;
 mod extremes;
+mod forced_convolutions;
 mod forced_products;
 mod gemm;
 mod graph;

@@ -55,13 +55,8 @@ impl Axis {
     }
 
     pub fn window(&self) -> Window {
-        Window {
-            taps: self.taps,
-            stride: self.stride,
-            dilation: self.dilation,
-            before: self.before,
-            extent: self.input,
-        }
+        let Axis { taps, stride, dilation, before, input, .. } = *self;
+        Window { taps, stride, dilation, before, extent: input }
     }
 
     /// Whether each output reads exactly one input.

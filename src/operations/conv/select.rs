@@ -8,7 +8,7 @@ use super::winograd::{self, Winograd};
 use crate::plan::choices::{Chooser, Label};
 use crate::plan::cost::Machine;
 use crate::plan::cost::constants::WINOGRAD_TIME_SHARE;
-use crate::plan::{Call, Format, KernelList, Program};
+use crate::plan::{Call, Format, KernelList, Packing, Program};
 use crate::problem::{Algorithm, Error, Result};
 
 /// A program whose output falls into bands of pixels, in memory's order, that one worker can take on their own.
@@ -26,6 +26,15 @@ pub(super) struct Selector<'a> {
     pub accuracy: f32,
     pub kernels: KernelList,
     pub chooser: &'a mut Chooser,
+}
+
+/// One ordinary convolution to plan. Each algorithm adds its methods.
+pub(super) struct Planner<'a> {
+    pub geometry: &'a Geometry,
+    pub machine: &'a Machine,
+    pub accuracy: f32,
+    /// The weights' format, if they are already packed.
+    pub packed: Option<&'a Format>,
 }
 
 /// What the model likes best within one algorithm.
@@ -49,21 +58,23 @@ impl Selector<'_> {
         packed: Option<&Format>,
     ) -> Result<(Box<dyn Bands>, Format)> {
         let Selector { ref machine, accuracy, ref mut kernels, ref mut chooser } = *self;
-        let direct = direct::Planner { geometry: &geometry, machine, packed };
-        let winograd = winograd::Planner { geometry: &geometry, machine, accuracy, packed };
+        let planner = Planner { geometry: &geometry, machine, accuracy, packed };
+        let unreadable = |purpose: &str| {
+            Err(Packing::mismatch(packed.cloned().map(Packing::single).as_ref(), format!("packed {purpose}")))
+        };
 
         // Weights that were packed for Winograd keep their taps, so they serve the direct algorithm too.
-        let best_direct = if algorithm == Algorithm::Winograd { None } else { direct.best() };
+        let best_direct = if algorithm == Algorithm::Winograd { None } else { planner.best_direct() };
         let may_be_winograd = algorithm != Algorithm::Direct && packed.is_none_or(|format| format.winograd.is_some());
-        let best_winograd = |to_beat| may_be_winograd.then(|| winograd.best(to_beat));
+        let best_winograd = |to_beat| may_be_winograd.then(|| planner.best_winograd(to_beat));
         let to_beat = best_direct.map_or(f32::INFINITY, |direct| WINOGRAD_TIME_SHARE * direct.cycles);
         let best = match (best_winograd(to_beat), best_direct, packed.and_then(|format| format.winograd)) {
             (Some(Ok(choice)), ..) => Best::Winograd(choice),
             (_, Some(lines), _) => Best::Direct(lines),
             (Some(Err(reason)), _, None) => return Err(Error::NoWinograd { reason }),
-            (Some(Err(_)), _, Some(packed_tile)) => return Err(unreadable(packed, &winograd.misfit(packed_tile))),
-            _ if algorithm == Algorithm::Winograd => return Err(unreadable(packed, "for Winograd")),
-            _ => return Err(unreadable(packed, "for its own groups and back end")),
+            (Some(Err(_)), _, Some(packed_tile)) => return unreadable(&planner.misfit(packed_tile)),
+            _ if algorithm == Algorithm::Winograd => return unreadable("for Winograd"),
+            _ => return unreadable("for its own groups and back end"),
         };
         let other = || match best {
             Best::Winograd(_) => best_direct.map(Best::Direct),
@@ -73,24 +84,17 @@ impl Selector<'_> {
         chooser.begin();
         match chooser.pick(&[ALGORITHM], best, other)? {
             Best::Winograd(best) => {
-                let choice = winograd.choose(best, chooser)?;
+                let choice = planner.choose_winograd(best, chooser)?;
                 let program = Winograd::new(geometry, machine, choice, accuracy, kernels);
                 let format = program.format.clone();
                 Ok((Box::new(program), format))
             }
             Best::Direct(best) => {
-                let choice = direct.choose(best, chooser)?;
+                let choice = planner.choose_direct(best, chooser)?;
                 let program = Direct::new(geometry, machine, choice, packed, kernels);
                 let format = program.format.clone();
                 Ok((Box::new(program), format))
             }
         }
-    }
-}
-
-fn unreadable(packed: Option<&Format>, purpose: &str) -> Error {
-    Error::WeightsFormat {
-        given: packed.map(Format::to_string).unwrap_or_default(),
-        needed: format!("packed {purpose}"),
     }
 }

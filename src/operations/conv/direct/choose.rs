@@ -4,7 +4,7 @@ use kernelsmith_codegen::generators::contract::{Product, Tile};
 
 use super::{AXES, Choice};
 use crate::operations::conv::geometry::{CHANNELS, Geometry};
-use crate::plan::Format;
+use crate::operations::conv::select::Planner;
 use crate::plan::choices::Chooser;
 use crate::plan::cost::{Machine, cheapest, even_block};
 use crate::problem::Result;
@@ -27,16 +27,9 @@ const SWEEP_PIXELS: usize = 128;
 /// A staged line has room for this many pixels: a cache line of each plane, and enough to pay for the weights.
 const LEAST_STAGED_ROWS: usize = 16;
 
-pub(in crate::operations::conv) struct Planner<'a> {
-    pub geometry: &'a Geometry,
-    pub machine: &'a Machine,
-    /// The weights' format, if they are already packed.
-    pub packed: Option<&'a Format>,
-}
-
 /// The decisions that the model prices, with the whole time.
 #[derive(Clone, Copy)]
-pub(in crate::operations::conv) struct Lines {
+pub struct Lines {
     row_axis: usize,
     tile: Tile,
     pub cycles: f32,
@@ -44,7 +37,7 @@ pub(in crate::operations::conv) struct Lines {
 
 impl Planner<'_> {
     /// What the model likes best, unless nothing can read the packed weights.
-    pub fn best(&self) -> Option<Lines> {
+    pub fn best_direct(&self) -> Option<Lines> {
         // Rows run along the innermost axis, unless that is too short to fill a tile.
         let length = |axis: usize| self.geometry.axes[axis].output;
         let innermost = (0..CHANNELS).rfind(|&axis| length(axis) > 1).unwrap_or(CHANNELS - 1);
@@ -53,7 +46,7 @@ impl Planner<'_> {
     }
 
     fn best_along(&self, row_axes: impl IntoIterator<Item = usize>) -> Option<Lines> {
-        let Planner { geometry, machine, packed } = *self;
+        let Planner { geometry, machine, packed, .. } = *self;
         let is_worth_trying =
             |&product: &Product| product != Product::Dot || geometry.outputs < AMPLE_OUTPUTS || packed.is_some();
         let all = row_axes.into_iter().flat_map(|row_axis| {
@@ -67,8 +60,8 @@ impl Planner<'_> {
     }
 
     /// Takes `chooser` through the decisions, starting from the model's `best`. Also returns the choice's time.
-    pub fn choose(&self, mut best: Lines, chooser: &mut Chooser) -> Result<(Choice, f32)> {
-        let Planner { geometry, machine, packed } = *self;
+    pub fn choose_direct(&self, mut best: Lines, chooser: &mut Chooser) -> Result<(Choice, f32)> {
+        let Planner { geometry, machine, packed, .. } = *self;
         let long_axes = || (0..CHANNELS).rev().filter(|&axis| geometry.axes[axis].output > 1);
         let row_axis = chooser.pick(&[("row-axis", |&axis: &usize| AXES[axis].into())], best.row_axis, long_axes)?;
         if row_axis != best.row_axis {

@@ -2,7 +2,7 @@
 
 use kernelsmith_codegen::generators::contract::Product;
 
-use super::Planner;
+use crate::operations::conv::select::Planner;
 use crate::plan::cost::constants::DIRECT_LINE_CYCLES;
 use crate::plan::cost::{Contraction, bytes_of, overlap};
 

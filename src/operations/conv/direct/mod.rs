@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use kernelsmith_codegen::generators::contract::{Product, Tile};
 
-pub(super) use self::choose::{Lines, Planner};
+pub(super) use self::choose::Lines;
 use self::kernels::Kernels;
 use super::geometry::{CHANNELS, Geometry};
 use super::patch::{Patch, SourceLayout, SourcePatch};

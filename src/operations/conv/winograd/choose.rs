@@ -10,9 +10,9 @@ use super::cost::Model;
 use super::search::{Candidate, Sum, TILE_LABELS, candidates, finalists};
 use super::{Choice, POINT};
 use crate::operations::conv::geometry::{Axis, Geometry};
-use crate::plan::Format;
+use crate::operations::conv::select::Planner;
 use crate::plan::choices::Chooser;
-use crate::plan::cost::{Contraction, Machine, cheapest, cheapest_first, even_block};
+use crate::plan::cost::{cheapest, cheapest_first, even_block};
 use crate::problem::Result;
 
 /// The most of V and M in one worker's block, unless one register tile needs more. It bounds the scratch.
@@ -29,17 +29,9 @@ const MAX_DEPTH_BLOCK: usize = 1024;
 /// Register tiles with no more rows than this read their weights too fast for the second-level cache.
 const SHORT_TILE_ROWS: usize = 4;
 
-pub(in crate::operations::conv) struct Planner<'a> {
-    pub geometry: &'a Geometry,
-    pub machine: &'a Machine,
-    pub accuracy: f32,
-    /// The weights' format, if they are already packed.
-    pub packed: Option<&'a Format>,
-}
-
 impl Planner<'_> {
     /// What the model likes best, or why there is nothing that takes less than `to_beat`.
-    pub fn best(&self, to_beat: f32) -> Result<Choice, &'static str> {
+    pub fn best_winograd(&self, to_beat: f32) -> Result<Choice, &'static str> {
         let ideal_cycles = |candidate: &Candidate, depth_block| self.model(candidate, depth_block).ideal_cycles();
         let finalists =
             finalists(self.geometry, self.packed_tile(), &sums(self.geometry), self.accuracy, ideal_cycles)?;
@@ -53,7 +45,7 @@ impl Planner<'_> {
     }
 
     /// Takes `chooser` through the decisions, starting from the model's `best`. All that is offered meets the budget.
-    pub fn choose(&self, best: Choice, chooser: &mut Chooser) -> Result<Choice> {
+    pub fn choose_winograd(&self, best: Choice, chooser: &mut Chooser) -> Result<Choice> {
         let other_depths = LazyCell::new(|| depth_blocks(self.geometry.inputs, best.depth_block));
         let accurate_depths = |candidate: Candidate| {
             let depths = iter::once(best.depth_block).chain(iter::once_with(|| other_depths.iter().copied()).flatten());
@@ -70,7 +62,7 @@ impl Planner<'_> {
         let model = self.model(&candidate, depth_block);
         let is_best = axes == best.axes && depth_block == best.depth_block;
         let tile = if is_best { best.tile } else { self.best_register_tile(&model).unwrap_or(best.tile) };
-        let tile = chooser.tile(self.machine, [self.gemm(&model)], tile)?;
+        let tile = chooser.tile(self.machine, [model.gemm(self.packed)], tile)?;
 
         let best = if is_best && tile == best.tile { best } else { best_block(&model, tile).map_or(best, |it| it.0) };
         let all_tiles = (candidate.tiles as usize).next_multiple_of(tile.rows);
@@ -107,17 +99,13 @@ impl Planner<'_> {
         Model { geometry: self.geometry, machine: self.machine, candidate, depth_block }
     }
 
-    fn gemm(&self, model: &Model) -> Contraction {
-        Contraction { width: self.packed.map(|format| format.width), ..model.gemm() }
-    }
-
     fn is_accurate(&self, candidate: &Candidate, depth_block: usize) -> bool {
         candidate.error(&sum(self.geometry, depth_block)) <= self.accuracy
     }
 
     fn best_register_tile(&self, model: &Model) -> Option<Tile> {
         let machine = self.machine;
-        let gemm = self.gemm(model);
+        let gemm = model.gemm(self.packed);
         // A narrower vector is worth trying only where the wider leaves lanes empty.
         let widths = machine.widths().filter(|&lanes| {
             lanes == machine.capabilities.lanes || !gemm.columns.is_multiple_of(2 * lanes) || self.packed.is_some()
@@ -144,7 +132,7 @@ fn best_block(model: &Model, tile: Tile) -> Option<(Choice, f32)> {
     let room = MAX_BLOCK_BYTES / (candidate.points as usize * (geometry.inputs + tile.columns) * POINT.bytes());
     let one_block = [tiles.next_multiple_of(tile.rows)];
     let limits = if tiles <= FEW_TILES { &one_block[..] } else { &BLOCK_TILES };
-    let gemm_cycles = machine.contract(&model.gemm(), &tile);
+    let gemm_cycles = machine.contract(&model.gemm(None), &tile);
     cheapest(limits.iter().map(|&limit| {
         let block_tiles = even_block(tiles, room.min(limit), tile.rows);
         let costs = model.costs(&tile, gemm_cycles, block_tiles);

@@ -8,6 +8,7 @@ use kernelsmith_codegen::winograd::MAX_POINTS;
 use super::search::Candidate;
 use super::{POINT, has_one_call};
 use crate::operations::conv::geometry::Geometry;
+use crate::plan::Format;
 use crate::plan::cost::constants::*;
 use crate::plan::cost::{Contraction, Machine, bytes_of, overlap};
 use crate::problem::Element;
@@ -28,9 +29,8 @@ pub(super) struct Costs {
     /// Reading one panel's weights and calling its GEMMs, which happens once for each block.
     weights: f32,
     calls: f32,
-    /// Moving one tile's V, and its M for one panel, from another core's cache.
-    pub input_handover: f32,
-    pub output_handover: f32,
+    /// Moving one channel of one tile's points from another core's cache.
+    pub handover: f32,
 }
 
 impl Costs {
@@ -54,10 +54,10 @@ pub(super) struct Model<'a> {
 }
 
 impl Model<'_> {
-    /// One block of the depth of one point, for all tiles and columns.
-    pub fn gemm(&self) -> Contraction {
+    /// One block of the depth of one point, for all tiles and columns. Packed weights settle the panels' width.
+    pub fn gemm(&self, packed: Option<&Format>) -> Contraction {
         let extents = [self.candidate.tiles as usize, self.geometry.outputs, self.depth_block];
-        Contraction::new(POINT, Product::Outer, extents)
+        Contraction { width: packed.map(|format| format.width), ..Contraction::new(POINT, Product::Outer, extents) }
     }
 
     /// The whole time with an ideal register tile, which is quick to work out and lower than with a real one.
@@ -92,7 +92,6 @@ impl Model<'_> {
         let point_bytes = |channels: f32| bytes_of(POINT, candidate.points * channels);
         let block_bytes = candidate.tiles.min(block_tiles as f32) * point_bytes(inputs + tile.columns as f32);
         let points_traffic = |channels| machine.stream(point_bytes(channels), block_bytes);
-        let handover = |channels| EXPOSED_PIXELS_SHARE * machine.stream(point_bytes(channels), f32::INFINITY);
         let image_traffic = |element: Element, count: f32, is_channels_last: bool| {
             let staging = if is_channels_last { 0.0 } else { machine.copy(count, true) };
             EXPOSED_PIXELS_SHARE * machine.stream(bytes_of(element, count), geometry.activation_bytes()) + staging
@@ -100,8 +99,7 @@ impl Model<'_> {
         let new_inputs = pixels * geometry.new_pixels() as f32 * inputs;
         let reading = image_traffic(geometry.input_element, new_inputs, geometry.source_is_channels_last());
         let writing = image_traffic(geometry.output_element, pixels * columns, geometry.destination_is_channels_last());
-        let post_ops = pixels * vectors(columns, tile.lanes) * geometry.sink.cost() as f32;
-        let finishing = post_ops * machine.multiply_add(tile.lanes) + self.output_pieces(panels as f32);
+        let pieces = self.output_pieces(panels as f32);
         let gemms = candidate.points * inputs / depth_block as f32;
 
         let ideal = self.ideal_costs(tile.lanes, panels);
@@ -112,10 +110,9 @@ impl Model<'_> {
                 gemms * gemm_cycles / candidate.tiles / panels as f32,
                 STORED_LINE_TRANSFERS * points_traffic(columns),
             ),
-            output: ideal.output + finishing + writing + EXPOSED_POINTS_SHARE * points_traffic(columns),
+            output: ideal.output + pieces + writing + EXPOSED_POINTS_SHARE * points_traffic(columns),
             calls: self.calls(tile),
-            input_handover: handover(inputs),
-            output_handover: handover(columns),
+            handover: EXPOSED_PIXELS_SHARE * machine.stream(point_bytes(1.0), f32::INFINITY),
             ..ideal
         }
     }
@@ -132,7 +129,9 @@ impl Model<'_> {
             let piece_vectors = (channels.min(MAX_CHANNELS as f32) / lanes as f32).ceil();
             1.0 + TRANSFORM_ADDRESSING_SHARE * (1.0 / piece_vectors - lanes as f32 / MAX_CHANNELS as f32)
         };
-        let multiply_adds = candidate.points * inputs * columns / lanes as f32;
+        let post_ops = geometry.pixels() as f32 / candidate.tiles * geometry.sink.cost() as f32;
+        let output_vector = transforms.output * narrowness(columns) + post_ops * machine.multiply_add(lanes);
+        let sum_multiply_adds = inputs * (1.0 + DEPTH_BLOCK_MULTIPLY_ADDS / depth_block as f32);
         // The weights share their cache with the images, of which no more than the weights' own size passes between.
         let weight_bytes = self.weight_bytes();
         let weights = machine.stream(weight_bytes, weight_bytes + geometry.activation_bytes().min(weight_bytes));
@@ -145,10 +144,8 @@ impl Model<'_> {
         Costs {
             input: transforms.input * narrowness(inputs) * geometry.inputs.div_ceil(lanes) as f32 + measuring,
             verdict: candidate.slots * SCREEN_WEIGHING_LOADS * machine.load(widest) + TILE_KERNEL_CALLS * CALL_CYCLES,
-            product: multiply_adds
-                * machine.multiply_add(lanes)
-                * (1.0 + DEPTH_BLOCK_MULTIPLY_ADDS / depth_block as f32),
-            output: transforms.output * narrowness(columns) * vectors(columns, lanes),
+            product: candidate.points * columns / lanes as f32 * sum_multiply_adds * machine.multiply_add(lanes),
+            output: output_vector * (columns / lanes as f32).max(1.0),
             weights: weights / (geometry.groups * panels) as f32,
             ..Costs::default()
         }
@@ -196,22 +193,13 @@ impl Model<'_> {
     }
 }
 
-/// The vectors in a panel with a mean of so many columns.
-fn vectors(columns: f32, lanes: usize) -> f32 {
-    (columns / lanes as f32).max(1.0)
-}
-
 /// The time of each transform for one tile and one vector of channels.
-pub(in crate::operations::conv) struct TransformCycles {
+pub struct TransformCycles {
     pub input: f32,
     pub output: f32,
 }
 
-pub(in crate::operations::conv) fn transform_cycles(
-    machine: &Machine,
-    candidate: &Candidate,
-    lanes: usize,
-) -> TransformCycles {
+pub fn transform_cycles(machine: &Machine, candidate: &Candidate, lanes: usize) -> TransformCycles {
     let multiply_add = machine.multiply_add(lanes);
     let load = TRANSFORM_LOAD_SHARE * machine.load(lanes);
     let store = machine.store(lanes);

@@ -7,7 +7,7 @@
 //!
 //! A tile that the [screen] refuses, or whose outputs are not finite, is computed by the [direct] path instead.
 //!
-//! Groups share nothing. Inside a tile the width is the outermost axis, so that neighbouring tiles' staged outputs form one box.
+//! Inside a tile the width is the outermost axis, so that neighbouring tiles' staged outputs form one box.
 
 mod choose;
 mod cost;
@@ -25,7 +25,6 @@ use kernelsmith_codegen::generators::transform::MAX_CHANNELS;
 use kernelsmith_codegen::winograd::{AxisTile, Stage};
 use kernelsmith_isa::MAX_LANES;
 
-pub(super) use self::choose::Planner;
 use self::cost::{Costs, Model};
 pub(super) use self::cost::{TransformCycles, transform_cycles};
 use self::direct::DirectPath;
@@ -35,9 +34,9 @@ pub(super) use self::search::{Candidate, Finalist, Sum, TILE_LABELS, candidates,
 pub(super) use self::stages::is_finite;
 pub(super) use self::tiling::{Tiling, pieces};
 use super::geometry::{CHANNELS, Geometry};
-use crate::plan::cost::{Machine, describe, stream_rate, unaliased};
-use crate::plan::{Call, Format, KernelId, KernelList, Outline, Piece, Program, ScratchLayout};
-use crate::problem::{Algorithm, Element};
+use crate::plan::cost::{Machine, stream_rate, unaliased};
+use crate::plan::{Format, KernelId, KernelList, Piece, ScratchLayout};
+use crate::problem::Element;
 
 /// The type of V, of M and of the transformed weights.
 const POINT: Element = Element::F32;
@@ -105,23 +104,17 @@ pub(super) struct Winograd {
 }
 
 impl Winograd {
-    pub fn new(
-        geometry: Geometry,
-        machine: &Machine,
-        choice: Choice,
-        accuracy: f32,
-        list: &mut KernelList,
-    ) -> Winograd {
+    pub fn new(geometry: Geometry, machine: &Machine, choice: Choice, accuracy: f32, list: &mut KernelList) -> Self {
         let Choice { axes, tile, depth_block, .. } = choice;
         let format = Format { winograd: Some(axes), ..geometry.format(tile.product, tile.columns) };
         let tiling = Tiling::new(&geometry, axes, true);
         let model = Model { geometry: &geometry, machine, candidate: &Candidate::new(&geometry, axes), depth_block };
-        let costs = model.costs(&tile, machine.contract(&model.gemm(), &tile), choice.block_tiles);
+        let costs = model.costs(&tile, machine.contract(&model.gemm(None), &tile), choice.block_tiles);
 
         let mut scratch = ScratchLayout::default();
         let lanes = lanes_for(machine, geometry.inputs);
         let reader = Reader::new(&geometry, tiling, Stage::Input, lanes, &mut scratch, list);
-        let screen = Screen::new(&geometry, machine, &choice, accuracy, &mut scratch, list);
+        let screen = Screen::new(&model, accuracy, &mut scratch, list);
         let direct = DirectPath::new(machine, &reader, &format, tile.lanes, list);
 
         let v_point = geometry.inputs.next_multiple_of(lanes);
@@ -207,56 +200,4 @@ fn finish(geometry: &Geometry, tiling: &Tiling, staged: [usize; 3], width: usize
     let extents = staged.map(Map::up_to).into_iter().chain([has_equal_pieces.then_some(piece)]).collect();
     let sink = geometry.sink.with_axes(|strides| [&tiling.dilated(strides)[..], &[strides[CHANNELS]]].concat());
     sink.map(extents, [&tiling.output_strides(MAX_CHANNELS)[..], &[1]].concat())
-}
-
-impl Program for Winograd {
-    fn slot_bytes(&self) -> usize {
-        self.scratch_bytes(1)
-    }
-
-    fn scratch_bytes(&self, workers: usize) -> usize {
-        workers * self.local.bytes + self.pool_bytes(workers)
-    }
-
-    fn cycles(&self) -> f32 {
-        self.schedule(1).cycles
-    }
-
-    fn heap_bytes(&self) -> usize {
-        self.reader.heap_bytes() + self.screen.heap_bytes()
-    }
-
-    fn outline(&self, workers: usize) -> Outline {
-        let Choice { axes, tile, depth_block, block_tiles } = self.choice;
-        let Geometry { groups, inputs, outputs, .. } = self.geometry;
-        let schedule = self.schedule(workers);
-        let Tiling { tiles, points, .. } = self.tiling;
-        let error = Candidate::new(&self.geometry, axes).error(&choose::sum(&self.geometry, depth_block));
-        let choices = vec![
-            ("tile", self.tiling.to_string()),
-            ("error", format!("{error:.1e} relative L2 (modelled)")),
-            ("register tile", describe(&tile)),
-            ("block", format!("{} tiles x {depth_block} input channels", block_tiles.min(tiles))),
-            ("schedule", schedule.division.to_string()),
-        ];
-        let vectors = |channels: usize| (tiles * groups) as f32 * channels.div_ceil(tile.lanes) as f32;
-        let work = vec![
-            (self.reader.kernel, vectors(inputs)),
-            (self.kernels.product, vectors(outputs) * (points * inputs) as f32),
-            (self.kernels.output, vectors(outputs)),
-        ];
-        Outline {
-            algorithm: Algorithm::Winograd,
-            choices,
-            tasks: schedule.tasks,
-            makespan: schedule.cycles,
-            task_cycles: schedule.task_cycles,
-            work,
-        }
-    }
-
-    unsafe fn run(&self, call: &Call) {
-        // SAFETY: as the caller promises.
-        unsafe { self.run_schedule(call) }
-    }
 }

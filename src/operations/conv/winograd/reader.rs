@@ -19,7 +19,7 @@ static ZEROS: CachePadded<[f32; 32 * MAX_CHANNELS]> = CachePadded::new([0.0; _])
 
 /// An array of transformed tiles.
 #[derive(Clone, Copy, Debug)]
-pub(in crate::operations::conv) struct Points {
+pub struct Points {
     /// Where tile 0 and channel 0 would be.
     pub origin: Address,
     pub tile: usize,
@@ -28,7 +28,7 @@ pub(in crate::operations::conv) struct Points {
 
 /// Where one piece of the channels is in each slot of a tile.
 #[derive(Clone, Copy)]
-pub(in crate::operations::conv) struct Slots {
+pub struct Slots {
     pub base: Address,
     /// Each slot's offset from the base, in bytes.
     pub table: RawAddress,
@@ -36,14 +36,14 @@ pub(in crate::operations::conv) struct Slots {
 
 /// One thread's part in a call.
 #[derive(Clone, Copy)]
-pub(in crate::operations::conv) struct Worker<'a> {
+pub struct Worker<'a> {
     pub call: &'a Call<'a>,
     /// No other worker touches it.
     pub scratch: RawAddress,
 }
 
 #[derive(Debug)]
-pub(in crate::operations::conv) struct Reader {
+pub struct Reader {
     pub(super) tiling: Tiling,
     /// For each axis, a window whose taps are one tile's slots.
     windows: [Window; 3],
@@ -58,8 +58,6 @@ pub(in crate::operations::conv) struct Reader {
     run: usize,
     /// How far apart the slots of each axis are in memory.
     pub slot_strides: [usize; 3],
-    /// The same in the table of slots.
-    table_strides: [usize; 3],
     /// The offset in bytes of each slot of a tile that no padding touches.
     interior_table: Vec<usize>,
     /// The offset of a table for other tiles in a worker's scratch.
@@ -77,19 +75,13 @@ impl Reader {
         scratch: &mut ScratchLayout,
         list: &mut KernelList,
     ) -> Reader {
-        let (element, strides, channels, is_channels_last) = match stage {
-            Stage::Input => {
-                (geometry.input_element, &geometry.source[..], geometry.inputs, geometry.source_is_channels_last())
-            }
-            _ => (
-                geometry.output_element,
-                geometry.sink.destination(),
-                geometry.outputs,
-                geometry.destination_is_channels_last(),
-            ),
-        };
+        let is_source = stage == Stage::Input;
+        let element = if is_source { geometry.input_element } else { geometry.output_element };
+        let strides = if is_source { &geometry.source } else { geometry.sink.destination() };
+        let channels = if is_source { geometry.inputs } else { geometry.outputs };
+        let is_channels_last = strides[CHANNELS] == 1 || geometry.groups * channels == 1;
         let transform = tiling.transform(stage, lanes, channels % lanes);
-        let windows = tiling.windows(stage == Stage::Input);
+        let windows = tiling.windows(is_source);
         let slots = windows.map(|window| window.taps);
         let step = tiling.axes[2].outputs * windows[2].stride;
         let run = if is_channels_last { 1 } else { tiling.run_length(step) };
@@ -107,7 +99,6 @@ impl Reader {
             table: scratch.reserve_bytes(slots.iter().product::<usize>() * size_of::<usize>()),
             work: scratch.reserve(POINT, transform.work_elements()),
             kernel: list.add(transform),
-            table_strides: tiling.slot_order(slots),
             interior_table: Vec::new(),
             strides: std::array::from_fn(|axis| strides[axis]),
             element,
@@ -126,11 +117,6 @@ impl Reader {
 
     pub fn heap_bytes(&self) -> usize {
         size_of_val(&self.interior_table[..])
-    }
-
-    /// The slots in a tile.
-    pub fn slots(&self) -> usize {
-        self.interior_table.len()
     }
 
     /// The most channels that are read at once. A patch holds one piece, and otherwise the zeros are the limit.
@@ -152,13 +138,12 @@ impl Reader {
         channels: Range<usize>,
         mut inspect: impl FnMut(usize, Range<usize>, Slots),
     ) {
-        let tiling = &self.tiling;
         let together = self.most_fetched();
         let next_tile = self.step.wrapping_mul(self.slot_strides[2]);
         let mut arguments = [0; argument::COUNT];
         arguments[argument::TO_SLOTS] = to.origin.bytes(to.point);
         arguments[argument::WORK] = scratch.piece(self.work).word();
-        for run in tiling.runs(tiles, self.run) {
+        for run in self.tiling.runs(tiles, self.run) {
             for start in channels.clone().step_by(together) {
                 let fetched = start..channels.end.min(start + together);
                 // SAFETY: as the caller promises.
@@ -166,7 +151,7 @@ impl Reader {
                 for (index, tile) in run.tiles.clone().enumerate() {
                     let first_slot = first_slot.plus(index * next_tile);
                     // SAFETY: the scratch is the worker's own.
-                    let table = unsafe { self.table(scratch, first_slot, tiling.corner(&run, tile)) };
+                    let table = unsafe { self.table(scratch, first_slot, self.tiling.corner(&run, tile)) };
                     arguments[argument::FROM_SLOTS] = table.0;
                     for piece in pieces(fetched.clone()) {
                         let base = first_slot.plus(piece.start - fetched.start);
@@ -190,24 +175,18 @@ impl Reader {
     ///
     /// # Safety
     /// As for [`read`](Self::read). The `channels` are no more than [`most_fetched`](Self::most_fetched).
-    pub unsafe fn fetch(
-        &self,
-        Worker { call, scratch }: Worker,
-        image: Address,
-        run: &Run,
-        channels: Range<usize>,
-    ) -> Address {
+    pub unsafe fn fetch(&self, worker: Worker, image: Address, run: &Run, channels: Range<usize>) -> Address {
         let [d, h, w] = [0, 1, 2].map(|axis| self.windows[axis].position(run.corner[axis + 1], 0) as usize);
         let first_slot = image.at(&[run.corner[0], d, h, w, channels.start], &self.strides);
         let Some((patch, copy)) = self.patch else { return first_slot };
-        let patch = scratch.piece(patch);
+        let patch = worker.scratch.piece(patch);
         let inside = self.inside(run.corner, run.tiles.len());
         let extents = [inside[0].len(), inside[1].len(), inside[2].len(), channels.len()];
         if !extents.contains(&0) {
             let skipped = inside.map(|slots| slots.start);
             let from = first_slot.at(&skipped, &self.tiling.dilated(&self.strides));
             // SAFETY: the box is clipped to the image, and the patch has room for the longest run.
-            unsafe { call.kernel(copy).map(&extents, [patch.at(&skipped, &self.slot_strides), from]) };
+            unsafe { worker.call.kernel(copy).map(&extents, [patch.at(&skipped, &self.slot_strides), from]) };
         }
         patch
     }
@@ -225,12 +204,12 @@ impl Reader {
     /// `scratch` is the worker's own.
     unsafe fn table(&self, scratch: RawAddress, first_slot: Address, corner: [usize; 4]) -> RawAddress {
         let inside = self.inside(corner, 1);
-        if inside.iter().map(Range::len).product::<usize>() == self.slots() {
+        if inside.iter().map(Range::len).product::<usize>() == self.interior_table.len() {
             return RawAddress::of(self.interior_table.as_ptr());
         }
         let table = scratch.plus_bytes(self.table);
         // SAFETY: this worker's scratch has an aligned table of that length, and any bytes are valid words.
-        let entries = unsafe { std::slice::from_raw_parts_mut(table.pointer(), self.slots()) };
+        let entries = unsafe { std::slice::from_raw_parts_mut(table.pointer(), self.interior_table.len()) };
         self.fill_table(entries, &inside, Address::of(&ZEROS[..]).word().wrapping_sub(first_slot.word()));
         table
     }
@@ -238,13 +217,14 @@ impl Reader {
     /// Writes each slot's offset in bytes from slot 0, or `outside` for those that are not `inside`.
     fn fill_table(&self, table: &mut [usize], inside: &[Range<usize>; 3], outside: usize) {
         let bytes = |axis: usize, slot: usize| self.slot_strides[axis].wrapping_mul(slot * self.element.bytes());
+        let order = self.tiling.slot_order(self.windows.map(|window| window.taps));
         table.fill(outside);
         for d in inside[0].clone() {
             for w in inside[2].clone() {
-                let entry = d * self.table_strides[0] + w * self.table_strides[2];
+                let entry = d * order[0] + w * order[2];
                 let offset = bytes(0, d).wrapping_add(bytes(2, w));
                 for h in inside[1].clone() {
-                    table[entry + h * self.table_strides[1]] = offset.wrapping_add(bytes(1, h));
+                    table[entry + h * order[1]] = offset.wrapping_add(bytes(1, h));
                 }
             }
         }

@@ -1,23 +1,25 @@
 //! Shares the stages out among the workers. No schedule changes the order of any sum.
 
-use std::fmt;
 use std::ops::Range;
 
 use kernelsmith_codegen::generators::transform::MAX_CHANNELS;
 
 use super::reader::Worker;
 use super::stages::Stages;
-use super::{POINT, Winograd};
+use super::{Candidate, Choice, POINT, Tiling, Winograd, choose};
+use crate::operations::conv::geometry::Geometry;
 use crate::operations::conv::select::Bands;
 use crate::plan::cost::constants::FORK_CYCLES;
-use crate::plan::{Call, SCRATCH_ALIGNMENT, for_each_index, piece, share, unravel};
+use crate::plan::cost::describe;
+use crate::plan::{Call, Outline, Program, SCRATCH_ALIGNMENT, for_each_index, piece, share, unravel};
+use crate::problem::Algorithm;
 
 /// Up to this size, the pool may hold the same tiles several times, for workers that each take some of their panels.
 const SMALL_POOL_BYTES: usize = 16 << 20;
 
 /// How the workers divide the work between them.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Division {
+enum Division {
     /// A task takes one block of tiles through all stages, for one share of the panels. Each share transforms the
     /// block's input again.
     Private { blocks: usize, shares: usize },
@@ -26,17 +28,17 @@ pub(super) enum Division {
     Shared { blocks: usize, judges_alone: bool },
 }
 
-pub(super) struct Schedule {
-    pub division: Division,
-    pub tasks: usize,
+struct Schedule {
+    division: Division,
+    tasks: usize,
     /// The modelled time of all tasks together.
-    pub task_cycles: f32,
+    task_cycles: f32,
     /// The modelled time until the last worker is done.
-    pub cycles: f32,
+    cycles: f32,
 }
 
 impl Winograd {
-    pub(super) fn schedule(&self, workers: usize) -> Schedule {
+    fn schedule(&self, workers: usize) -> Schedule {
         let fewest = self.bands();
         let alone = self.private(workers, fewest, 1);
         if workers == 1 {
@@ -57,7 +59,7 @@ impl Winograd {
     }
 
     /// The room for V and M that the workers have between them: a block each, until the whole problem fits.
-    pub(super) fn pool_bytes(&self, workers: usize) -> usize {
+    fn pool_bytes(&self, workers: usize) -> usize {
         let blocks = self.bands();
         let block_bytes = self.block_bytes(blocks);
         let other_panels = self.block(0, blocks).len() * (self.panels - 1) * self.strides.m_tile * POINT.bytes();
@@ -98,7 +100,7 @@ impl Winograd {
     }
 
     fn shared(&self, workers: usize, pool_bytes: usize) -> Option<Schedule> {
-        let Winograd { ref costs, panels, .. } = *self;
+        let Winograd { ref costs, panels, geometry: Geometry { groups, inputs, outputs, .. }, .. } = *self;
         let room = pool_bytes / self.tile_bytes(panels);
         let blocks = match room / self.choice.tile.rows {
             _ if room >= self.tiling.tiles => 1,
@@ -106,18 +108,18 @@ impl Winograd {
             row_tiles => self.row_tiles().div_ceil(row_tiles),
         };
         let tiles = self.tiling.tiles.div_ceil(blocks);
-        let pieces = self.geometry.inputs.div_ceil(MAX_CHANNELS);
+        let pieces = inputs.div_ceil(MAX_CHANNELS);
         // The units in each stage of a block, and the time of one.
         let stages = [
-            (pieces * tiles, (costs.input + costs.input_handover) / pieces as f32),
+            (pieces * tiles, (costs.input + costs.handover * inputs as f32) / pieces as f32),
             (panels * self.tiling.points, costs.multiply(tiles as f32) / self.tiling.points as f32),
-            (panels * tiles, costs.output + costs.output_handover),
+            (panels * tiles, costs.output + costs.handover * outputs as f32 / panels as f32),
         ];
         let forked = |units: usize, cycles: f32| units.div_ceil(workers) as f32 * cycles + FORK_CYCLES;
         let judging_alone = tiles as f32 * costs.verdict;
         let judging = judging_alone.min(forked(tiles, costs.verdict));
         let block = stages.iter().map(|&(units, cycles)| forked(units, cycles)).sum::<f32>() + judging;
-        let all_blocks = self.geometry.groups * blocks;
+        let all_blocks = groups * blocks;
         Some(Schedule {
             division: Division::Shared { blocks, judges_alone: judging == judging_alone },
             tasks: all_blocks * stages.iter().map(|(units, _)| units).sum::<usize>(),
@@ -141,10 +143,54 @@ impl Winograd {
         let m = block.plus(tiles.len() * self.strides.v_tile).origin(&[tiles.start], &[self.strides.m_tile]);
         Stages { plan: self, worker, group, v, m, m_panel: 0 }
     }
+}
 
-    /// # Safety
-    /// As for `Program::run`.
-    pub(super) unsafe fn run_schedule(&self, call: &Call) {
+impl Program for Winograd {
+    fn slot_bytes(&self) -> usize {
+        self.scratch_bytes(1)
+    }
+
+    fn scratch_bytes(&self, workers: usize) -> usize {
+        workers * self.local.bytes + self.pool_bytes(workers)
+    }
+
+    fn cycles(&self) -> f32 {
+        self.schedule(1).cycles
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.reader.heap_bytes() + self.screen.heap_bytes()
+    }
+
+    fn outline(&self, workers: usize) -> Outline {
+        let Choice { axes, tile, depth_block, block_tiles } = self.choice;
+        let Geometry { groups, inputs, outputs, .. } = self.geometry;
+        let Schedule { division, tasks, task_cycles, cycles } = self.schedule(workers);
+        let schedule = match division {
+            Division::Private { blocks, shares } => {
+                format!("{blocks} block(s) x {shares} share(s) of the panels, each on one thread")
+            }
+            Division::Shared { blocks, .. } => format!("{blocks} block(s), each stage on all threads"),
+        };
+        let Tiling { tiles, points, .. } = self.tiling;
+        let error = Candidate::new(&self.geometry, axes).error(&choose::sum(&self.geometry, depth_block));
+        let choices = vec![
+            ("tile", self.tiling.to_string()),
+            ("error", format!("{error:.1e} relative L2 (modelled)")),
+            ("register tile", describe(&tile)),
+            ("block", format!("{} tiles x {depth_block} input channels", block_tiles.min(tiles))),
+            ("schedule", schedule),
+        ];
+        let vectors = |channels: usize| (tiles * groups) as f32 * channels.div_ceil(tile.lanes) as f32;
+        let work = vec![
+            (self.reader.kernel, vectors(inputs)),
+            (self.kernels.product, vectors(outputs) * (points * inputs) as f32),
+            (self.kernels.output, vectors(outputs)),
+        ];
+        Outline { algorithm: Algorithm::Winograd, choices, tasks, makespan: cycles, task_cycles, work }
+    }
+
+    unsafe fn run(&self, call: &Call) {
         let groups = self.geometry.groups;
         match self.schedule(call.workers).division {
             Division::Private { blocks, shares } => call.for_each_task(blocks * groups * shares, |slot, task| {
@@ -201,15 +247,4 @@ fn for_each_row(call: &Call, rows: usize, columns: &Range<usize>, task: impl Fn(
             task(slot, row, column(units.start)..column(units.end));
         }
     });
-}
-
-impl fmt::Display for Division {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Division::Private { blocks, shares } => {
-                write!(f, "{blocks} block(s) x {shares} share(s) of the panels, each on one thread")
-            }
-            Division::Shared { blocks, .. } => write!(f, "{blocks} block(s), each stage on all threads"),
-        }
-    }
 }

@@ -14,10 +14,9 @@ use kernelsmith_codegen::generators::energy::{self, Energy};
 use kernelsmith_codegen::generators::margin::{self, Margin};
 use kernelsmith_codegen::generators::transform::MAX_CHANNELS;
 
+use super::cost::Model;
 use super::reader::{Slots, Worker};
-use super::{Choice, POINT, choose, lanes_for};
-use crate::operations::conv::geometry::Geometry;
-use crate::plan::cost::Machine;
+use super::{POINT, choose, lanes_for};
 use crate::plan::{Address, Call, KernelId, KernelList, Piece, ScratchLayout};
 
 /// The promise: an output's error is within this many accuracy budgets of the size that its own window gives.
@@ -45,30 +44,24 @@ pub(super) struct Screen {
 }
 
 impl Screen {
-    pub fn new(
-        geometry: &Geometry,
-        machine: &Machine,
-        choice: &Choice,
-        accuracy: f32,
-        scratch: &mut ScratchLayout,
-        list: &mut KernelList,
-    ) -> Screen {
+    pub fn new(model: &Model, accuracy: f32, scratch: &mut ScratchLayout, list: &mut KernelList) -> Screen {
+        let Model { geometry, machine, candidate, depth_block } = *model;
         let inputs = geometry.inputs;
-        let slots = choice.axes.iter().map(|axis| axis.window()).product();
+        let tile = candidate.axes();
         let [energy, last_energy] = list.add_with_last(inputs, inputs.min(MAX_CHANNELS), |channels| Energy {
             element: geometry.input_element,
             lanes: lanes_for(machine, channels),
-            slots,
+            slots: candidate.slots as usize,
             channels,
         });
 
-        let axes: ArrayVec<usize, 3> = (0..3).rev().filter(|&axis| choice.axes[axis].window() > 1).collect();
+        let axes: ArrayVec<usize, 3> = (0..3).rev().filter(|&axis| tile[axis].window() > 1).collect();
         let margin = Margin {
             element: POINT,
-            lanes: lanes_for(machine, choice.axes[axes[axes.len() - 1]].outputs),
-            axes: axes.iter().map(|&axis| choice.axes[axis]).collect(),
+            lanes: lanes_for(machine, tile[axes[axes.len() - 1]].outputs),
+            axes: axes.iter().map(|&axis| tile[axis]).collect(),
         };
-        let variance = f64::from(choose::sum(geometry, choice.depth_block).variance());
+        let variance = f64::from(choose::sum(geometry, depth_block).variance());
         let allowed_deviation = PROMISED_BUDGETS * f64::from(accuracy) / DEVIATIONS;
         Screen {
             energy,

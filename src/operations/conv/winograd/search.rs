@@ -18,14 +18,14 @@ const PART_TAPS: [usize; 2] = [7, 4];
 const FINALISTS: usize = 3;
 
 /// The decisions that single out a tile, for [`Chooser::pick`](crate::plan::choices::Chooser::pick).
-pub(in crate::operations::conv) const TILE_LABELS: &[Label<[AxisTile; 3]>] = &[
+pub const TILE_LABELS: &[Label<[AxisTile; 3]>] = &[
     ("tile", |axes| Extents(axes.map(|axis| axis.outputs)).to_string()),
     ("part-taps", |axes| Extents(axes.map(|axis| axis.part_taps)).to_string()),
 ];
 
 /// How the products at one point are summed.
 #[derive(Clone, Copy)]
-pub(in crate::operations::conv) struct Sum {
+pub struct Sum {
     /// Products in each part, which is summed on its own.
     pub terms: usize,
     pub parts: usize,
@@ -77,7 +77,7 @@ impl AxisOption {
 
 /// One way to tile the image.
 #[derive(Clone, Copy)]
-pub(in crate::operations::conv) struct Candidate {
+pub struct Candidate {
     pub(super) options: [AxisOption; 3],
     /// The tiles that cover all images of the batch.
     pub tiles: f32,
@@ -133,10 +133,7 @@ fn options(axis: &Axis, packed: Option<AxisTile>) -> Vec<AxisOption> {
 }
 
 /// Every tile within the limits, or only `packed`.
-pub(in crate::operations::conv) fn candidates(
-    geometry: &Geometry,
-    packed: Option<[AxisTile; 3]>,
-) -> impl Iterator<Item = Candidate> {
+pub fn candidates(geometry: &Geometry, packed: Option<[AxisTile; 3]>) -> impl Iterator<Item = Candidate> {
     let options = [0, 1, 2].map(|axis| options(&geometry.axes[axis + 1], packed.map(|axes| axes[axis])));
     let counts = options.each_ref().map(Vec::len);
     (0..counts.iter().product()).filter_map(move |index| {
@@ -150,7 +147,7 @@ pub(in crate::operations::conv) fn candidates(
 
 /// A tile that is worth a closer look.
 #[derive(Clone, Copy)]
-pub(in crate::operations::conv) struct Finalist {
+pub struct Finalist {
     pub candidate: Candidate,
     /// The [`Sum::terms`] that keep it within the budget.
     pub terms: usize,
@@ -159,7 +156,7 @@ pub(in crate::operations::conv) struct Finalist {
 
 /// The few tiles with the least `cycles`, best first, or why there is none. Each has the first of `sums` that is
 /// within the budget. `packed` is the only tile to try.
-pub(in crate::operations::conv) fn finalists(
+pub fn finalists(
     geometry: &Geometry,
     packed: Option<[AxisTile; 3]>,
     sums: &[Sum],

@@ -36,7 +36,7 @@ pub(super) struct Stages<'a> {
 ///
 /// # Safety
 /// A transform with this many lanes has just stored it.
-pub(in crate::operations::conv) unsafe fn is_finite(check: Address, lanes: usize) -> bool {
+pub unsafe fn is_finite(check: Address, lanes: usize) -> bool {
     // SAFETY: as the caller promises.
     let sums = unsafe { std::slice::from_raw_parts(check.pointer::<f32>(), lanes) };
     sums.iter().fold(true, |all, sum| all & sum.is_finite())

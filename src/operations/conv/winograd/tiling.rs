@@ -18,7 +18,7 @@ use crate::plan::unravel;
 const RUN_PIXELS: usize = 128;
 
 #[derive(Clone, Copy, Debug)]
-pub(in crate::operations::conv) struct Tiling {
+pub struct Tiling {
     /// The image and the tile along the depth, the height and the width.
     image: [Axis; 3],
     pub(super) axes: [AxisTile; 3],
@@ -32,7 +32,7 @@ pub(in crate::operations::conv) struct Tiling {
 }
 
 /// Some neighbouring tiles of one row.
-pub(in crate::operations::conv) struct Run {
+pub struct Run {
     /// The first output pixel.
     pub corner: [usize; 4],
     pub tiles: Range<usize>,
@@ -84,11 +84,9 @@ impl Tiling {
 
     /// For each axis, a window whose taps are a tile's inputs, or else its outputs.
     pub fn windows(&self, of_inputs: bool) -> [Window; 3] {
-        [0, 1, 2].map(|index| match self.image[index] {
-            axis if of_inputs => Window { taps: self.axes[index].window(), ..axis.window() },
-            Axis { dilation, output, .. } => {
-                Window { taps: self.axes[index].outputs, stride: 1, dilation, before: 0, extent: output }
-            }
+        [0, 1, 2].map(|index| match (self.image[index], self.axes[index]) {
+            (axis, tile) if of_inputs => Window { taps: tile.window(), ..axis.window() },
+            (axis, tile) => Window { taps: tile.outputs, stride: 1, before: 0, extent: axis.output, ..axis.window() },
         })
     }
 
@@ -140,6 +138,6 @@ impl fmt::Display for Tiling {
 }
 
 /// `channels` in pieces that a transform takes at once.
-pub(in crate::operations::conv) fn pieces(channels: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+pub fn pieces(channels: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     channels.clone().step_by(MAX_CHANNELS).map(move |start| start..channels.end.min(start + MAX_CHANNELS))
 }
