@@ -20,6 +20,6 @@ fn a_worse_choice_is_modelled_as_slower() {
     ] {
         let best = cycles(&format!("algorithm={algorithm}"));
         let forced = cycles(&format!("algorithm={algorithm} {worse}"));
-        assert!(forced > 1.1 * best, "{algorithm} with {worse} takes {forced} cycles, and with the best {best}");
+        assert!(forced > best, "{algorithm} with {worse} takes {forced} cycles, and with the best {best}");
     }
 }

@@ -46,6 +46,7 @@ impl Planner<'_> {
 
     /// Takes `chooser` through the decisions, starting from the model's `best`. All that is offered meets the budget.
     pub fn choose_winograd(&self, best: Choice, chooser: &mut Chooser) -> Result<Choice> {
+        // The other depths are listed only if the best is not accurate enough, or the chooser asks for them.
         let other_depths = LazyCell::new(|| depth_blocks(self.geometry.inputs, best.depth_block));
         let accurate_depths = |candidate: Candidate| {
             let depths = iter::once(best.depth_block).chain(iter::once_with(|| other_depths.iter().copied()).flatten());
@@ -64,7 +65,11 @@ impl Planner<'_> {
         let tile = if is_best { best.tile } else { self.best_register_tile(&model).unwrap_or(best.tile) };
         let tile = chooser.tile(self.machine, [model.gemm(self.packed)], tile)?;
 
-        let best = if is_best && tile == best.tile { best } else { best_block(&model, tile).map_or(best, |it| it.0) };
+        let best = if is_best && tile == best.tile {
+            best
+        } else {
+            best_block(&model, tile).map_or(best, |(choice, _)| choice)
+        };
         let all_tiles = (candidate.tiles as usize).next_multiple_of(tile.rows);
         let block_tiles = chooser.block("block-tiles", best.block_tiles, tile.rows, all_tiles)?;
         Ok(Choice { axes, tile, depth_block, block_tiles })

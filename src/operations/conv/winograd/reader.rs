@@ -79,7 +79,8 @@ impl Reader {
         let element = if is_source { geometry.input_element } else { geometry.output_element };
         let strides = if is_source { &geometry.source } else { geometry.sink.destination() };
         let channels = if is_source { geometry.inputs } else { geometry.outputs };
-        let is_channels_last = strides[CHANNELS] == 1 || geometry.groups * channels == 1;
+        let is_channels_last =
+            if is_source { geometry.source_is_channels_last() } else { geometry.destination_is_channels_last() };
         let transform = tiling.transform(stage, lanes, channels % lanes);
         let windows = tiling.windows(is_source);
         let slots = windows.map(|window| window.taps);
