@@ -161,9 +161,6 @@ impl Machine {
     pub fn most_stream_rate_f32(&self, elements: f32) -> usize {
         self.most_stream_rate(4.0 * elements)
     }
-    pub fn sets_reached_f32(&self, stride: usize) -> usize {
-        self.sets_reached(stride.wrapping_mul(4))
-    }
 }
 pub(crate) fn stream_rate_f32(elements: usize, multiply_adds: f32) -> usize {
     stream_rate(elements.saturating_mul(4), multiply_adds)

@@ -6,7 +6,7 @@ use std::iter;
 use kernelsmith_codegen::generators::contract::Tile;
 use kernelsmith_codegen::winograd::AxisTile;
 
-use super::cost::Model;
+use super::cost::{Model, ideal_cycles};
 use super::search::{Candidate, Sum, TILE_LABELS, candidates, finalists};
 use super::{Choice, POINT};
 use crate::operations::conv::geometry::{Axis, Geometry};
@@ -32,11 +32,11 @@ const SHORT_TILE_ROWS: usize = 4;
 impl Planner<'_> {
     /// What the model likes best, or why there is nothing that takes less than `to_beat`.
     pub fn best_winograd(&self, to_beat: f32) -> Result<Choice, &'static str> {
-        let ideal_cycles = |candidate: &Candidate, depth_block| self.model(candidate, depth_block).ideal_cycles();
+        let Planner { geometry, machine, accuracy, .. } = *self;
         let finalists =
-            finalists(self.geometry, self.packed_tile(), &sums(self.geometry), self.accuracy, ideal_cycles)?;
+            finalists(geometry, self.packed_tile(), &sums(geometry), accuracy, ideal_cycles(geometry, machine))?;
         let choices = finalists.iter().filter(|finalist| finalist.cycles < to_beat).filter_map(|finalist| {
-            let model = self.model(&finalist.candidate, finalist.terms);
+            let model = Model { geometry, machine, candidate: &finalist.candidate, depth_block: finalist.terms };
             let tile = self.best_register_tile(&model)?;
             best_block(&Model { depth_block: self.near_depth_block(&model, &tile), ..model }, tile)
         });
@@ -46,24 +46,26 @@ impl Planner<'_> {
 
     /// Takes `chooser` through the decisions, starting from the model's `best`. All that is offered meets the budget.
     pub fn choose_winograd(&self, best: Choice, chooser: &mut Chooser) -> Result<Choice> {
+        let Planner { geometry, machine, packed, .. } = *self;
         // The other depths are listed only if the best is not accurate enough, or the chooser asks for them.
-        let other_depths = LazyCell::new(|| depth_blocks(self.geometry.inputs, best.depth_block));
+        let other_depths = LazyCell::new(|| depth_blocks(geometry.inputs, best.depth_block));
         let accurate_depths = |candidate: Candidate| {
             let depths = iter::once(best.depth_block).chain(iter::once_with(|| other_depths.iter().copied()).flatten());
             depths.filter(move |&depth_block| self.is_accurate(&candidate, depth_block))
         };
-        let timed = |candidate: Candidate| {
-            Some((candidate.axes(), self.model(&candidate, accurate_depths(candidate).next()?).ideal_cycles()))
+        let others = || {
+            let cycles = ideal_cycles(geometry, machine);
+            let timed = move |other: Candidate| Some((other.axes(), cycles(&other, accurate_depths(other).next()?)));
+            cheapest_first(candidates(geometry, self.packed_tile()).filter_map(timed))
         };
-        let others = || cheapest_first(candidates(self.geometry, self.packed_tile()).filter_map(timed));
         let axes = chooser.pick(TILE_LABELS, best.axes, others)?;
-        let candidate = Candidate::new(self.geometry, axes);
+        let candidate = Candidate::new(geometry, axes);
         let depth_block = chooser.one_of("block-inputs", accurate_depths(candidate))?;
 
-        let model = self.model(&candidate, depth_block);
+        let model = Model { geometry, machine, candidate: &candidate, depth_block };
         let is_best = axes == best.axes && depth_block == best.depth_block;
         let tile = if is_best { best.tile } else { self.best_register_tile(&model).unwrap_or(best.tile) };
-        let tile = chooser.tile(self.machine, [model.gemm(self.packed)], tile)?;
+        let tile = chooser.tile(machine, [model.gemm(packed)], tile)?;
 
         let best = if is_best && tile == best.tile {
             best
@@ -98,10 +100,6 @@ impl Planner<'_> {
 
     fn packed_tile(&self) -> Option<[AxisTile; 3]> {
         self.packed?.winograd
-    }
-
-    fn model<'a>(&'a self, candidate: &'a Candidate, depth_block: usize) -> Model<'a> {
-        Model { geometry: self.geometry, machine: self.machine, candidate, depth_block }
     }
 
     fn is_accurate(&self, candidate: &Candidate, depth_block: usize) -> bool {
@@ -140,8 +138,7 @@ fn best_block(model: &Model, tile: Tile) -> Option<(Choice, f32)> {
     let gemm_cycles = machine.contract(&model.gemm(None), &tile);
     cheapest(limits.iter().map(|&limit| {
         let block_tiles = even_block(tiles, room.min(limit), tile.rows);
-        let costs = model.costs(&tile, gemm_cycles, block_tiles);
-        let cycles = model.cycles(&costs, geometry.outputs.div_ceil(tile.columns), block_tiles);
+        let cycles = model.cycles(&tile, gemm_cycles, block_tiles);
         (Choice { axes: candidate.axes(), tile, depth_block, block_tiles }, cycles)
     }))
 }

@@ -60,21 +60,22 @@ impl Model<'_> {
         Contraction { width: packed.map(|format| format.width), ..Contraction::new(POINT, Product::Outer, extents) }
     }
 
-    /// The whole time with an ideal register tile, which is quick to work out and lower than with a real one.
-    pub fn ideal_cycles(&self) -> f32 {
-        self.cycles(&self.ideal_costs(self.machine.capabilities.lanes, 1), 1, TYPICAL_BLOCK_TILES)
+    /// The whole time for a register tile with which a [`gemm`](Self::gemm) takes `gemm_cycles`.
+    pub fn cycles(&self, tile: &Tile, gemm_cycles: f32, block_tiles: usize) -> f32 {
+        let costs = self.costs(tile, gemm_cycles, block_tiles);
+        let panels = self.geometry.outputs.div_ceil(tile.columns);
+        self.stages(&costs, panels, block_tiles) + short_runs(self.geometry, self.machine)
     }
 
-    /// The whole time, from the `costs` for so many panels.
-    pub fn cycles(&self, costs: &Costs, panels: usize, block_tiles: usize) -> f32 {
+    /// All stages of all blocks, from the `costs` for so many panels.
+    fn stages(&self, costs: &Costs, panels: usize, block_tiles: usize) -> f32 {
         let blocks = self.blocks(block_tiles);
-        let stages = self.geometry.groups as f32 * blocks * costs.block(self.candidate.tiles / blocks, panels as f32);
+        let block = costs.block(self.candidate.tiles / blocks, panels as f32);
         let cold_weights = COLD_WEIGHTS_SHARE * self.machine.stream(self.weight_bytes(), f32::INFINITY);
-        stages + cold_weights + self.short_runs()
+        self.geometry.groups as f32 * blocks * block + cold_weights
     }
 
-    /// The terms of one group's time that tell register tiles apart. With this one, a [`gemm`](Self::gemm) takes
-    /// `gemm_cycles`.
+    /// The terms of one group's time that tell register tiles apart.
     pub fn register_tile_cycles(&self, tile: &Tile, gemm_cycles: f32) -> f32 {
         let panels = self.geometry.outputs.div_ceil(tile.columns) as f32;
         let calls = self.blocks(TYPICAL_BLOCK_TILES) * self.calls(tile);
@@ -100,54 +101,20 @@ impl Model<'_> {
         let reading = image_traffic(geometry.input_element, new_inputs, geometry.source_is_channels_last());
         let writing = image_traffic(geometry.output_element, pixels * columns, geometry.destination_is_channels_last());
         let pieces = self.output_pieces(panels as f32);
-        let gemms = candidate.points * inputs / depth_block as f32;
+        let whole_gemms = candidate.points * inputs / depth_block as f32;
 
-        let ideal = self.ideal_costs(tile.lanes, panels);
+        let ideal = ideal_costs(geometry, machine, tile.lanes, panels)(self);
         Costs {
             input: ideal.input + reading + EXPOSED_POINTS_SHARE * points_traffic(inputs),
             // A shallow product cannot hide the writing of M.
             product: overlap(
-                gemms * gemm_cycles / candidate.tiles / panels as f32,
+                whole_gemms * gemm_cycles / candidate.tiles / panels as f32,
                 STORED_LINE_TRANSFERS * points_traffic(columns),
             ),
             output: ideal.output + pieces + writing + EXPOSED_POINTS_SHARE * points_traffic(columns),
             calls: self.calls(tile),
             handover: EXPOSED_PIXELS_SHARE * machine.stream(point_bytes(1.0), f32::INFINITY),
             ..ideal
-        }
-    }
-
-    /// The costs if the GEMMs ran at the core's peak, and only the weights had to be fetched.
-    fn ideal_costs(&self, lanes: usize, panels: usize) -> Costs {
-        let Model { geometry, machine, candidate, depth_block } = *self;
-        let inputs = geometry.inputs as f32;
-        let columns = geometry.outputs as f32 / panels as f32;
-
-        let transforms = transform_cycles(machine, candidate, lanes);
-        // Those cycles are for whole pieces. In a narrower one, fewer vectors share a line's addressing.
-        let narrowness = |channels: f32| {
-            let piece_vectors = (channels.min(MAX_CHANNELS as f32) / lanes as f32).ceil();
-            1.0 + TRANSFORM_ADDRESSING_SHARE * (1.0 / piece_vectors - lanes as f32 / MAX_CHANNELS as f32)
-        };
-        let post_ops = geometry.pixels() as f32 / candidate.tiles * geometry.sink.cost() as f32;
-        let output_vector = transforms.output * narrowness(columns) + post_ops * machine.multiply_add(lanes);
-        let sum_multiply_adds = inputs * (1.0 + DEPTH_BLOCK_MULTIPLY_ADDS / depth_block as f32);
-        // The weights share their cache with the images, of which no more than the weights' own size passes between.
-        let weight_bytes = self.weight_bytes();
-        let weights = machine.stream(weight_bytes, weight_bytes + geometry.activation_bytes().min(weight_bytes));
-
-        // The screen has the widest vectors, whatever the register tile.
-        let widest = machine.capabilities.lanes;
-        let pieces = geometry.inputs.div_ceil(MAX_CHANNELS) as f32;
-        let slot_reading = geometry.inputs.div_ceil(widest) as f32 * SCREEN_READING_LOADS * machine.load(widest);
-        let measuring = candidate.slots * (slot_reading + pieces * SCREEN_LANE_SUM_CYCLES) + pieces * CALL_CYCLES;
-        Costs {
-            input: transforms.input * narrowness(inputs) * geometry.inputs.div_ceil(lanes) as f32 + measuring,
-            verdict: candidate.slots * SCREEN_WEIGHING_LOADS * machine.load(widest) + TILE_KERNEL_CALLS * CALL_CYCLES,
-            product: candidate.points * columns / lanes as f32 * sum_multiply_adds * machine.multiply_add(lanes),
-            output: output_vector * (columns / lanes as f32).max(1.0),
-            weights: weights / (geometry.groups * panels) as f32,
-            ..Costs::default()
         }
     }
 
@@ -173,23 +140,73 @@ impl Model<'_> {
     fn output_pieces(&self, panels: f32) -> f32 {
         OUTPUT_PIECE_CYCLES * (self.geometry.outputs as f32 / panels / MAX_CHANNELS as f32).ceil()
     }
+}
 
-    /// The extra time where each group passes over the images in runs that are too short to prefetch well.
-    fn short_runs(&self) -> f32 {
-        let Model { geometry, machine, .. } = *self;
-        if geometry.groups == 1 {
-            return 0.0;
+/// The extra time where each group passes over the images in runs that are too short to prefetch well.
+fn short_runs(geometry: &Geometry, machine: &Machine) -> f32 {
+    if geometry.groups == 1 {
+        return 0.0;
+    }
+    let touched_bytes = |element: Element, channels: usize| match channels * element.bytes() {
+        PREFETCHED_RUN_BYTES.. => 0.0,
+        run if run.is_power_of_two() || run.is_multiple_of(CACHE_LINE_BYTES) => run.max(CACHE_LINE_BYTES) as f32,
+        // Other runs start anywhere in a line.
+        run => (run + CACHE_LINE_BYTES - element.bytes()) as f32,
+    };
+    let pixel_bytes = geometry.new_pixels() as f32 * touched_bytes(geometry.input_element, geometry.inputs)
+        + touched_bytes(geometry.output_element, geometry.outputs);
+    let bytes = geometry.groups as f32 * geometry.pixels() as f32 * pixel_bytes;
+    machine.stream(bytes, SHORT_RUN_FOOTPRINT_FACTOR * geometry.activation_bytes())
+}
+
+/// The whole time of a tile and a block of the depth, with an ideal register tile. A real one takes longer.
+pub(super) fn ideal_cycles(geometry: &Geometry, machine: &Machine) -> impl Fn(&Candidate, usize) -> f32 {
+    let costs = ideal_costs(geometry, machine, machine.capabilities.lanes, 1);
+    let short_runs = short_runs(geometry, machine);
+    move |candidate, depth_block| {
+        let model = Model { geometry, machine, candidate, depth_block };
+        model.stages(&costs(&model), 1, TYPICAL_BLOCK_TILES) + short_runs
+    }
+}
+
+/// A model's costs if the GEMMs ran at the core's peak, and only the weights had to be fetched. What does not depend
+/// on the tile is worked out once, since the search compares hundreds.
+fn ideal_costs(geometry: &Geometry, machine: &Machine, lanes: usize, panels: usize) -> impl Fn(&Model) -> Costs {
+    let inputs = geometry.inputs as f32;
+    let columns = geometry.outputs as f32 / panels as f32;
+    let output_vectors = (columns / lanes as f32).max(1.0);
+    // A transform's cycles are for whole pieces. In a narrower one, fewer vectors share a line's addressing.
+    let narrowness = |channels: f32| {
+        let piece_vectors = (channels.min(MAX_CHANNELS as f32) / lanes as f32).ceil();
+        1.0 + TRANSFORM_ADDRESSING_SHARE * (1.0 / piece_vectors - lanes as f32 / MAX_CHANNELS as f32)
+    };
+    let input_transforms = narrowness(inputs) * geometry.inputs.div_ceil(lanes) as f32;
+    let output_transforms = narrowness(columns) * output_vectors;
+    let post_ops =
+        geometry.pixels() as f32 * output_vectors * geometry.sink.cost() as f32 * machine.multiply_add(lanes);
+    let point_product = inputs * columns / lanes as f32 * machine.multiply_add(lanes);
+    let activation_bytes = geometry.activation_bytes();
+
+    // The screen has the widest vectors, whatever the register tile.
+    let widest = machine.capabilities.lanes;
+    let pieces = geometry.inputs.div_ceil(MAX_CHANNELS) as f32;
+    let slot_reading = geometry.inputs.div_ceil(widest) as f32 * SCREEN_READING_LOADS * machine.load(widest);
+    let slot_measuring = slot_reading + pieces * SCREEN_LANE_SUM_CYCLES;
+    let slot_weighing = SCREEN_WEIGHING_LOADS * machine.load(widest);
+
+    move |model @ &Model { candidate, depth_block, .. }| {
+        let transforms = transform_cycles(machine, candidate, lanes);
+        // The weights share their cache with the images, of which no more than the weights' own size passes between.
+        let weight_bytes = model.weight_bytes();
+        let weights = machine.stream(weight_bytes, weight_bytes + activation_bytes.min(weight_bytes));
+        Costs {
+            input: input_transforms * transforms.input + candidate.slots * slot_measuring + pieces * CALL_CYCLES,
+            verdict: candidate.slots * slot_weighing + TILE_KERNEL_CALLS * CALL_CYCLES,
+            product: candidate.points * point_product * (1.0 + DEPTH_BLOCK_MULTIPLY_ADDS / depth_block as f32),
+            output: output_transforms * transforms.output + post_ops / candidate.tiles,
+            weights: weights / (geometry.groups * panels) as f32,
+            ..Costs::default()
         }
-        let touched_bytes = |element: Element, channels: usize| match channels * element.bytes() {
-            PREFETCHED_RUN_BYTES.. => 0.0,
-            run if run.is_power_of_two() || run.is_multiple_of(CACHE_LINE_BYTES) => run.max(CACHE_LINE_BYTES) as f32,
-            // Other runs start anywhere in a line.
-            run => (run + CACHE_LINE_BYTES - element.bytes()) as f32,
-        };
-        let pixel_bytes = geometry.new_pixels() as f32 * touched_bytes(geometry.input_element, geometry.inputs)
-            + touched_bytes(geometry.output_element, geometry.outputs);
-        let bytes = geometry.groups as f32 * geometry.pixels() as f32 * pixel_bytes;
-        machine.stream(bytes, SHORT_RUN_FOOTPRINT_FACTOR * geometry.activation_bytes())
     }
 }
 

@@ -22,7 +22,7 @@ use crate::problem::Sink;
 
 /// The kernel has code for so few input channels. It takes more in a loop, in pairs if they are even.
 const MAX_DEPTH: usize = 4;
-/// The kernel's loops over taps and inputs. With more it would spill scalars, and take several times as long to generate.
+/// The kernel's loops over taps and inputs. More would spill scalars, and take several times as long to generate.
 const MAX_LOOPS: usize = 2;
 /// About how many products one call adds to a sum: few enough for their weights to stay near while the tiles pass.
 const CALL_TERMS: usize = 256;

@@ -64,7 +64,7 @@ impl Winograd {
         let block_bytes = self.block_bytes(blocks);
         let other_panels = self.block(0, blocks).len() * (self.panels - 1) * self.strides.m_tile * POINT.bytes();
         let whole = (self.geometry.groups * blocks).saturating_mul(block_bytes + other_panels);
-        // Where blocks are cut smaller for many workers, each has the room of the largest, which is up to twice its own.
+        // Where blocks are cut smaller for many workers, each has the room of the largest: up to twice its own.
         let most = whole.saturating_mul(2).max(SMALL_POOL_BYTES);
         (workers * block_bytes).min(most).next_multiple_of(SCRATCH_ALIGNMENT)
     }

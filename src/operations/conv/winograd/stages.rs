@@ -201,7 +201,7 @@ impl Stages<'_> {
             arguments[argument::TO] = staged.word();
             // SAFETY: the tile has been judged.
             if unsafe { Screen::is_passed(self.record(tile)) } {
-                // SAFETY: M holds the tile in whole vectors, the scratch has room for a run, and the kernel writes `check`.
+                // SAFETY: M holds the tile in whole vectors, the scratch holds a run, and the kernel writes `check`.
                 unsafe {
                     call.kernel(plan.kernels.output).call(&arguments);
                     if is_finite(check, plan.choice.tile.lanes) {
