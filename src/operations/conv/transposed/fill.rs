@@ -19,9 +19,10 @@ pub(super) struct Fill {
 
 impl Fill {
     pub fn new(geometry: Geometry, machine: &Machine, list: &mut KernelList) -> Fill {
-        let ([n, d, h, w], channels) = (geometry.axes.map(|axis| axis.output), geometry.groups * geometry.outputs);
-        let line =
-            geometry.sink.with_axes(|strides| strides[3..].to_vec()).map(vec![Some(w), Some(channels)], vec![0; 2]);
+        let [n, d, h, w] = geometry.axes.map(|axis| axis.output);
+        let channels = geometry.groups * geometry.outputs;
+        let line_sink = geometry.sink.with_axes(|strides| strides[3..].to_vec());
+        let line = line_sink.map(vec![Some(w), Some(channels)], vec![0; 2]);
         let cycles = machine.copy(geometry.pixels() as f32 * channels as f32, false);
         Fill { sink: geometry.sink, lines: [n, d, h], kernel: list.add(line), cycles }
     }
