@@ -86,10 +86,8 @@ impl Training {
         let is_addition =
             |op: &PostOp| matches!(op, PostOp::Sum { .. } | PostOp::Binary { operator: Operator::Add, .. });
         if !chain[..chain.len() - usize::from(activation.is_some())].iter().all(is_addition) {
-            return Err(Error::Invalid {
-                field: "the post-ops in training",
-                expected: "additions and then at most one activation",
-            });
+            let expected = "additions and then at most one activation";
+            return Err(Error::Invalid { field: "the post-ops in training", expected });
         }
         // A ReLU's output is its own mask, so it stays fused. Other gradients need the activation's input.
         let unfused = activation.filter(|&activation| activation != Activation::Relu);
@@ -99,7 +97,8 @@ impl Training {
             Layer::Gemm(gemm) => gemm.truncate_chain(fused).plan_in(context)?.0,
         };
         let output = &forward.signature().output;
-        let (shape, layout) = (output.shape(), || Layout::Strided(output.strides().to_vec()));
+        let shape = output.shape();
+        let layout = || Layout::Strided(output.strides().to_vec());
         let plan = |op: Elementwise, inputs: usize| {
             (0..inputs).fold(op, |op, input| op.input_layout(input, layout())).output_layout(layout()).plan_in(context)
         };
@@ -182,8 +181,7 @@ impl TrainingPlan {
     ) -> Result<()> {
         let saved = workspace.saved(&self.problem)?;
         self.output().check_slice(gradient)?;
-        self.activation
-            .iter()
-            .try_for_each(|activation| activation.gradient.run_in_place(gradient, &[saved], scratch, threads))
+        let Some(activation) = &self.activation else { return Ok(()) };
+        activation.gradient.run_in_place(gradient, &[saved], scratch, threads)
     }
 }
