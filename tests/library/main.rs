@@ -18,6 +18,7 @@ mod extremes;
 mod forced_convolutions;
 mod forced_products;
 mod gemm;
+mod gradient_cycles;
 mod graph;
 mod known_faults;
 mod limits;

@@ -14,17 +14,19 @@ use std::ops::Range;
 use kernelsmith_codegen::generators::contract::{Product, Tile};
 
 pub(super) use self::choose::Lines;
-use self::kernels::Kernels;
+use self::kernels::LineKernels;
 use super::geometry::{CHANNELS, Geometry};
-use super::patch::{Patch, SourceLayout, SourcePatch};
+use super::patch::{ImageLayout, ImageReader, Patch, ScratchArray};
 use super::select::Bands;
 use crate::plan::cost::{Machine, describe};
-use crate::plan::{Call, Format, KernelList, Outline, Piece, Program, ScratchLayout};
+use crate::plan::{Call, Format, KernelList, Outline, Program, ScratchLayout};
 use crate::problem::{Algorithm, Element};
 
 const AXES: [&str; 4] = ["batch", "depth", "height", "width"];
 /// A longer sum is split along its outermost taps, so that its rounding error stays small.
-const MAX_SUM_LENGTH: usize = 1 << 16;
+const MAX_SUM_TERMS: usize = 1 << 16;
+/// Up to this many channels are as quick to broadcast from planes of their own as from a patch.
+const MAX_UNSTAGED_INPUTS: usize = 8;
 
 /// What the planner chose.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,35 +46,35 @@ pub(super) struct Direct {
     choice: Choice,
     pub format: Format,
     /// Where the taps start in the packed weights, and the stride of their slabs.
-    weights: (usize, usize),
+    first_tap: usize,
+    slab_stride: usize,
     cycles: f32,
     /// The number of boxes along each axis of the pixels.
     boxes: [usize; 4],
-    /// The number of slabs, and of blocks of panels in each.
-    weight_blocks: [usize; 2],
-    /// The boxes that meet one block of the weights before the next.
+    /// The weights fall into slabs, and each slab into this many blocks of panels.
+    slabs: usize,
+    panel_blocks: usize,
+    /// The boxes in a band, which all meet one block of the weights before the next.
     sweep: usize,
-    kernels: Kernels,
+    kernels: LineKernels,
     staging: Staging,
 }
 
 /// What one worker keeps in scratch.
 #[derive(Debug)]
 struct Staging {
-    source: Option<SourcePatch>,
-    /// Where the kernel reads the source, staged or not.
-    layout: SourceLayout,
+    source: ImageReader,
     destination: Option<Patch>,
-    /// The partial sums and the stride of their rows, where a sum is split.
-    partial: Option<(Piece, usize)>,
+    /// The rows and columns of one line's partial sums, where a sum is split.
+    partial: Option<ScratchArray<2>>,
     bytes: usize,
 }
 
 impl Geometry {
-    /// Whether the source goes through scratch. A few planes are as quick to broadcast from where they are.
+    /// Whether the source goes through scratch.
     fn stages_source(&self, product: Product) -> bool {
         !(self.source_is_channels_last()
-            || (product == Product::Outer && self.inputs <= 8)
+            || (product == Product::Outer && self.inputs <= MAX_UNSTAGED_INPUTS)
             || (product == Product::Dot && self.inputs == 1))
     }
 
@@ -91,17 +93,18 @@ impl Geometry {
 impl Staging {
     fn new(geometry: &Geometry, choice: &Choice, format: &Format, list: &mut KernelList) -> Staging {
         let Choice { tile, row_axis, block, block_panels } = *choice;
-        let ((inputs, columns), mut scratch) = (geometry.block_channels(&tile, block_panels), ScratchLayout::default());
-        let source = (geometry.stages_source(tile.product))
-            .then(|| SourcePatch::new(geometry, (block, inputs), &mut scratch, list));
-        let layout = SourcePatch::layout(source.as_ref(), geometry);
+        let (inputs, columns) = geometry.block_channels(&tile, block_panels);
+        let [n, d, h, w] = block;
+        let mut scratch = ScratchLayout::default();
+        let staged_inputs = geometry.stages_source(tile.product).then_some([n, d, h, w, inputs]);
+        let source = ImageReader::new(ImageLayout::of_source(geometry), staged_inputs, &mut scratch, list);
         let destination = (!geometry.destination_is_channels_last())
-            .then(|| Patch::for_writing((block, columns), &geometry.sink, &mut scratch, list));
+            .then(|| Patch::for_sink(&geometry.sink, [n, d, h, w, columns], &mut scratch, list));
         // The same scratch serves for packing.
         scratch.reserve(Element::F32, format.work_elements());
-        let is_long = geometry.terms() > MAX_SUM_LENGTH && geometry.tap_axes(row_axis).next().is_some();
-        let partial = is_long.then(|| (scratch.reserve(Element::F32, block[row_axis] * columns), columns));
-        Staging { source, layout, destination, partial, bytes: scratch.bytes() }
+        let is_split = geometry.terms() > MAX_SUM_TERMS && geometry.tap_axes(row_axis).next().is_some();
+        let partial = is_split.then(|| ScratchArray::new(Element::F32, block[row_axis], [columns, 1], &mut scratch));
+        Staging { source, destination, partial, bytes: scratch.bytes() }
     }
 }
 
@@ -119,9 +122,11 @@ impl Direct {
         let staging = Staging::new(&geometry, &choice, &format, list);
         let boxes = std::array::from_fn(|axis| geometry.axes[axis].output.div_ceil(block[axis]));
         Direct {
-            kernels: Kernels::new(&geometry, machine, &choice, (&format, &staging), list),
-            weights: (format.first_tap(), format.panels() * format.tap_panel()),
-            weight_blocks: [format.slabs[0], format.columns.div_ceil(tile.columns * block_panels)],
+            kernels: LineKernels::new(&geometry, machine, &choice, &format, &staging, list),
+            first_tap: format.first_tap(),
+            slab_stride: format.panels() * format.tap_panel(),
+            slabs: format.slabs[0],
+            panel_blocks: format.columns.div_ceil(tile.columns * block_panels),
             sweep: choose::sweep(&geometry, machine, &choice, boxes.iter().product()),
             geometry,
             choice,
@@ -131,6 +136,15 @@ impl Direct {
             staging,
         }
     }
+
+    fn units(&self) -> usize {
+        self.boxes.iter().product::<usize>() * self.slabs * self.panel_blocks
+    }
+
+    /// The units in a whole band.
+    fn band_units(&self) -> usize {
+        self.sweep * self.slabs * self.panel_blocks
+    }
 }
 
 impl Bands for Direct {
@@ -139,15 +153,16 @@ impl Bands for Direct {
     }
 
     unsafe fn run_bands(&self, call: &Call, bands: Range<usize>) {
-        let each = self.sweep * self.weight_blocks[0] * self.weight_blocks[1];
+        let units = bands.start * self.band_units()..self.units().min(bands.end * self.band_units());
         // SAFETY: as the caller promises.
-        unsafe { self.run_units(call, call.slot(0), bands.start * each..self.units().min(bands.end * each)) }
+        unsafe { self.run_units(call, call.slot(0), units) }
     }
 }
 
-/// The stride of the packed weights' taps along an axis of the pixels.
-fn tap_stride(format: &Format, axis: usize) -> usize {
-    axis.checked_sub(1).map_or(0, |spatial| format.tap_strides()[spatial])
+/// The stride of the packed weights' taps along each axis of the pixels.
+fn tap_strides(format: &Format) -> [usize; 4] {
+    let [depth, height, width] = format.tap_strides();
+    [0, depth, height, width]
 }
 
 impl Program for Direct {
@@ -165,14 +180,13 @@ impl Program for Direct {
 
     fn outline(&self, workers: usize) -> Outline {
         let Choice { tile, row_axis, block, block_panels } = self.choice;
-        let units = self.units();
         let choices = vec![
             ("register tile", format!("{}, along the {}", describe(&tile), AXES[row_axis])),
             ("block", format!("{block:?} pixels x {block_panels} panel(s)")),
         ];
         let products = self.geometry.pixels() as f32 * (self.format.all_panels() * self.format.tap_panel()) as f32;
         let work = vec![(self.kernels.tiled, products / tile.lanes as f32)];
-        Outline { work, ..Outline::of_units(Algorithm::Direct, choices, units, workers, self.cycles) }
+        Outline { work, ..Outline::of_units(Algorithm::Direct, choices, self.units(), workers, self.cycles) }
     }
 
     unsafe fn run(&self, call: &Call) {

@@ -10,205 +10,160 @@ use kernelsmith_codegen::generators::contract::{
     AStrides, BStrides, Contract, Product, TapStrides, Tile, Window, argument,
 };
 
-use super::blocks::{Block, COLUMNS, INPUTS};
+use super::blocks::{Blocking, COLUMNS, FilterBlock, INPUTS, WIDTH_TAPS};
 use super::choose::Choice;
-use crate::operations::conv::geometry::{CHANNELS, Geometry};
-use crate::operations::conv::patch::{Patch, Region, SourceLayout, SourcePatch, region};
-use crate::plan::cost::stream_rate_f32;
-use crate::plan::{
-    Address, Call, ContractArguments, KernelId, KernelList, RawAddress, ScratchLayout, for_each_index, piece, unravel,
-};
+use crate::operations::conv::geometry::{Axis, CHANNELS, Geometry};
+use crate::operations::conv::patch::{ImageLayout, ImageReader, corner};
+use crate::operations::conv::winograd::Worker;
+use crate::plan::cost::stream_rate;
+use crate::plan::{Address, ContractArguments, KernelId, KernelList, ScratchLayout, for_each_index, piece, unravel};
 use crate::problem::Sink;
 
-const WIDTH: usize = CHANNELS - 1;
+/// The innermost axis of the pixels.
+pub(super) const WIDTH: usize = CHANNELS - 1;
+/// With larger strides, most of what a prefetch fetched would be skipped.
+const MAX_PASSED_PIXELS: usize = 4;
 
 /// What the planner chose.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct DirectChoice {
     pub tile: Tile,
-    /// The rows are the taps along the width.
-    pub by_taps: bool,
+    pub rows_are_taps: bool,
     /// The pixels that are summed in registers.
     pub chunk: [usize; 4],
 }
 
 impl DirectChoice {
     /// The number of chunks along each axis.
-    pub fn grid(&self, geometry: &Geometry) -> [usize; 4] {
+    fn grid(&self, geometry: &Geometry) -> [usize; 4] {
         std::array::from_fn(|axis| geometry.axes[axis].output.div_ceil(self.chunk[axis]))
+    }
+
+    pub fn chunks(&self, geometry: &Geometry) -> usize {
+        self.grid(geometry).iter().product()
     }
 }
 
 #[derive(Debug)]
 pub(super) struct DirectSums {
     choice: DirectChoice,
-    /// Chunks along each axis.
-    grid: [usize; 4],
-    /// The axes of the pixels that the kernel has a counted loop for.
+    /// The axis of the filter that the kernel's rows run along, and those of the pixels that it has counted loops for.
+    row_axis: usize,
     loops: ArrayVec<usize, 4>,
     kernel: KernelId,
-    images: Images,
-    sum_strides: [usize; 5],
+    source: ImageReader,
+    gradient: ImageReader,
+    /// Each chunk adds to the sums, instead of overwriting them.
     adds: bool,
 }
 
-/// Where the kernel reads the source and the output's gradient, each of which may go through a patch.
-#[derive(Debug)]
-struct Images {
-    source_patch: Option<SourcePatch>,
-    gradient_patch: Option<Patch>,
-    source: SourceLayout,
-    gradient_strides: [usize; 5],
+/// One image's part of a chunk, ready for the kernel.
+struct Factor {
+    /// Where index 0 would be.
+    origin: Address,
+    /// Where the next call starts to prefetch, and the elements from there to the call after it.
+    ahead: Address,
+    step: usize,
 }
 
 impl DirectSums {
-    /// With `adds`, each chunk adds to the sums. Otherwise it overwrites them.
-    pub fn new(
-        geometry: &Geometry,
-        choice: &Choice,
-        (sum_strides, adds): ([usize; 5], bool),
-        scratch: &mut ScratchLayout,
-        list: &mut KernelList,
-    ) -> DirectSums {
-        let (DirectChoice { tile, by_taps, chunk }, block, axes) = (choice.direct, choice.block, geometry.axes);
-        let is_grouped = tile.product != Product::Outer;
-        let inputs = if is_grouped { block[COLUMNS] / geometry.outputs * geometry.inputs } else { block[INPUTS] };
-        let source_patch =
-            (!geometry.source_is_channels_last()).then(|| SourcePatch::new(geometry, (chunk, inputs), scratch, list));
-        let gradient_patch = (!geometry.destination_is_channels_last())
-            .then(|| Patch::for_reading((chunk, block[COLUMNS]), geometry.sink.destination(), scratch, list));
-        let x = SourcePatch::layout(source_patch.as_ref(), geometry);
-        let in_place = || std::array::from_fn(|axis| geometry.sink.destination()[axis]);
-        let dy = gradient_patch.as_ref().map_or_else(in_place, |patch| patch.strides);
-        let images = Images { source_patch, gradient_patch, source: x, gradient_strides: dy };
-        let pixel = |axis: usize| TapStrides { a: x.output_stride(axis), b: dy[axis] };
-        let loops: ArrayVec<usize, 4> = (0..CHANNELS)
-            .filter(|&axis| (chunk[axis] > 1 || !axes[axis].is_pointwise()) && !(by_taps && axis == WIDTH))
+    pub fn new(blocking: &Blocking, scratch: &mut ScratchLayout, list: &mut KernelList) -> DirectSums {
+        let Blocking { ref geometry, choice: Choice { direct: choice, block, .. }, .. } = *blocking;
+        let DirectChoice { tile, rows_are_taps, chunk } = choice;
+        let channels_of = |columns: usize| source_channels(geometry, tile.product, 0..block[INPUTS], 0..columns).len();
+        let [n, d, h, w] = chunk;
+        let staged = (!geometry.source_is_channels_last()).then(|| [n, d, h, w, channels_of(block[COLUMNS])]);
+        let source = ImageReader::new(ImageLayout::of_source(geometry), staged, scratch, list);
+        let staged = (!geometry.destination_is_channels_last()).then_some([n, d, h, w, block[COLUMNS]]);
+        let image = ImageLayout {
+            element: geometry.output_element,
+            axes: geometry.axes.map(|axis| Axis::pointwise(axis.output)),
+            strides: std::array::from_fn(|axis| geometry.sink.destination()[axis]),
+        };
+        let gradient = ImageReader::new(image, staged, scratch, list);
+
+        let next_pixel = |axis| TapStrides { a: source.layout.output_stride(axis), b: gradient.layout.strides[axis] };
+        let loops: ArrayVec<usize, 4> = (0..if rows_are_taps { WIDTH } else { CHANNELS })
+            .filter(|&axis| chunk[axis] > 1 || !geometry.axes[axis].is_pointwise())
             .collect();
-
-        let width = axes[WIDTH];
-        let (rows, a_row, c_row) = if by_taps {
-            (width.taps, x.tap_stride(WIDTH), sum_strides[2])
-        } else {
-            (geometry.inputs, 1, sum_strides[INPUTS])
-        };
-        let a_panel = if is_grouped { tile.columns / geometry.outputs * geometry.inputs } else { 0 };
-        let a = AStrides { row: a_row, depth: pixel(WIDTH).a, panel: a_panel };
-        let b = BStrides { depth: dy[WIDTH], column: 1, panel: tile.columns, padded: false };
+        let width = geometry.axes[WIDTH];
         let window = Window { taps: width.output, stride: width.dilation, dilation: width.stride, ..width.window() };
-        let multiply_adds =
-            (geometry.taps().iter().product::<usize>() * block[INPUTS] * block[COLUMNS].div_ceil(tile.lanes)) as f32;
-        let contract = Contract {
-            tap_loops: loops.iter().map(|&axis| pixel(axis)).collect(),
-            most_taps: loops.iter().map(|&axis| chunk[axis]).product(),
-            window: by_taps.then(|| (window, pixel(WIDTH))),
-            streams: streamed(geometry, tile.product, block, &images)
-                .into_iter()
-                .map(|elements| stream_rate_f32(elements, multiply_adds))
-                .collect(),
-            epilogue: Sink::accumulating(vec![c_row, 1], adds).epilogue(0),
-            ..Contract::new(tile, [rows, geometry.slab_columns(tile.product), 1], a, b, c_row)
+        let a = AStrides {
+            row: if rows_are_taps { source.layout.tap_stride(WIDTH) } else { 1 },
+            depth: next_pixel(WIDTH).a,
+            panel: if tile.product == Product::Outer { 0 } else { channels_of(tile.columns) },
         };
-        let grid = choice.direct.grid(geometry);
-        DirectSums {
-            choice: choice.direct,
-            grid,
-            loops,
-            kernel: list.add(contract.canonical()),
-            images,
-            sum_strides,
-            adds,
-        }
+        let b = BStrides { depth: next_pixel(WIDTH).b, column: 1, panel: tile.columns, padded: false };
+        let slab = blocking.slab_extents();
+        let row_axis = if rows_are_taps { WIDTH_TAPS } else { INPUTS };
+        let c_row = blocking.sum_strides()[row_axis];
+        let adds = blocking.accumulates || !blocking.is_in_place();
+
+        let taps: usize = geometry.taps().iter().product();
+        let multiply_adds = (taps * block[INPUTS] * block[COLUMNS].div_ceil(tile.lanes)) as f32;
+        let rate = |image: &ImageReader, channels| {
+            stream_rate(streamed(image, channels) * image.layout.element.bytes(), multiply_adds)
+        };
+        let columns = block[COLUMNS].min(slab[COLUMNS]);
+        let contract = Contract {
+            element: geometry.input_element,
+            tap_loops: loops.iter().map(|&axis| next_pixel(axis)).collect(),
+            most_taps: loops.iter().map(|&axis| chunk[axis]).product(),
+            window: rows_are_taps.then(|| (window, next_pixel(WIDTH))),
+            streams: [rate(&source, channels_of(columns)), rate(&gradient, columns)].into_iter().collect(),
+            epilogue: Sink::accumulating(vec![c_row, 1], adds).epilogue(0),
+            ..Contract::new(tile, [slab[row_axis], slab[COLUMNS], 1], a, b, c_row)
+        };
+        DirectSums { choice, row_axis, loops, kernel: list.add(contract.canonical()), source, gradient, adds }
     }
 
-    pub fn chunks(&self) -> usize {
-        self.grid.iter().product()
-    }
-
-    /// Adds these chunks to the block's sums.
+    /// Adds chunk number `index` to the block's sums.
     ///
     /// # Safety
-    /// The call's inputs are the two images, and the scratch and the block's sums are this worker's own.
-    pub unsafe fn add(
-        &self,
-        geometry: &Geometry,
-        (call, scratch): (&Call, RawAddress),
-        block: &Block,
-        chunks: Range<usize>,
-    ) {
-        let (DirectChoice { tile, chunk: size, .. }, columns) = (self.choice, block.ranges[COLUMNS].clone());
-        let inputs = match tile.product {
-            Product::Outer => block.ranges[INPUTS].clone(),
-            grouped => geometry.inputs_of(grouped, &columns),
+    /// The block's images are as planned, and its sums are this worker's own.
+    pub unsafe fn add(&self, geometry: &Geometry, Worker { call, scratch }: Worker, block: &FilterBlock, index: usize) {
+        let DirectChoice { tile, chunk, .. } = self.choice;
+        let position = unravel(index, self.choice.grid(geometry));
+        let pixels: [_; 4] = std::array::from_fn(|axis| piece(position[axis], chunk[axis], geometry.axes[axis].output));
+        // One call takes all rows and columns, for one index of the other axes.
+        let [mut others @ .., columns] = block.ranges.clone();
+        let channels = source_channels(geometry, tile.product, others[INPUTS].clone(), columns.clone());
+        let rows = std::mem::replace(&mut others[self.row_axis], 0..1);
+        let panels = columns.start / tile.columns..columns.end.div_ceil(tile.columns);
+        let mut arguments = ContractArguments::new(rows, panels);
+
+        let calls: usize = others.iter().map(Range::len).product();
+        let fetch = |reader: &ImageReader, image: Address, channels: Range<usize>| {
+            let region = reader.layout.region(&pixels, channels.clone());
+            // SAFETY: a patch was sized for a chunk of a block.
+            let origin = unsafe { reader.fetch(call, scratch, image, &region) };
+            // The calls share out the prefetching of the next chunk, which starts where this one ends.
+            let ahead = origin.at(&region.map(|range| range.end.wrapping_sub(1)), &reader.layout.strides);
+            let step = streamed(reader, channels.len()) * pixels.iter().map(Range::len).product::<usize>() / calls;
+            Factor { origin, ahead, step }
         };
-        let source = call.tensors.inputs[0].plus(block.slab * geometry.inputs * geometry.source[CHANNELS]);
-        let gradient =
-            call.tensors.inputs[1].plus(block.slab * geometry.outputs * geometry.sink.destination()[CHANNELS]);
-        for index in chunks.map(|chunk| unravel(chunk, self.grid)) {
-            let pixels: [_; 4] = std::array::from_fn(|axis| piece(index[axis], size[axis], geometry.axes[axis].output));
-            let regions = [self.images.source.region(&pixels, inputs.clone()), region(pixels, columns.clone())];
-            let mut origins = [source, gradient];
-            if let Some(staging) = &self.images.source_patch {
-                // SAFETY: the patch was sized for a chunk of a block.
-                unsafe { staging.load(call, scratch, (geometry, source), &regions[0]) };
-                origins[0] = staging.patch.origin(scratch, &regions[0]);
-            }
-            if let Some(patch) = &self.images.gradient_patch {
-                // SAFETY: the region is inside the image, and the patch was sized for a chunk of a block.
-                unsafe { patch.load(call, scratch, (gradient, geometry.sink.destination()), &regions[1]) };
-                origins[1] = patch.origin(scratch, &regions[1]);
-            }
-            // SAFETY: as the caller promises.
-            unsafe { self.add_chunk(geometry, call, block, &regions, origins) };
-        }
-    }
-
-    unsafe fn add_chunk(
-        &self,
-        geometry: &Geometry,
-        call: &Call,
-        block: &Block,
-        regions: &[Region; 2],
-        [x, dy]: [Address; 2],
-    ) {
-        let (DirectChoice { tile, by_taps, .. }, columns) = (self.choice, &block.ranges[COLUMNS]);
-        let Images { source, gradient_strides, .. } = &self.images;
-        let row_axis = if by_taps { 2 } else { INPUTS };
-        let mut others: [_; 4] = std::array::from_fn(|axis| block.ranges[axis].clone());
-        let rows = std::mem::replace(&mut others[row_axis], 0..1);
-        let mut arguments =
-            ContractArguments::new(rows, columns.start / tile.columns..columns.end.div_ceil(tile.columns));
-
-        // Each call prefetches its share of the next chunk, which starts where this one ends.
-        let (calls, pixels) = (
-            others.iter().map(Range::len).product::<usize>(),
-            regions[1][..CHANNELS].iter().map(Range::len).product::<usize>(),
-        );
-        let steps = streamed(geometry, tile.product, block.ranges.each_ref().map(Range::len), &self.images)
-            .map(|elements| elements * pixels / calls);
-        let last = |image: usize| regions[image].each_ref().map(|range| range.end.wrapping_sub(1));
-        let mut streams = [x.at(&last(0), &source.strides), dy.at(&last(1), gradient_strides)];
+        let mut source = fetch(&self.source, block.source, channels);
+        let mut gradient = fetch(&self.gradient, block.gradient, columns);
 
         for_each_index(others, |index @ [d, h, w, input]| {
-            let (taps, mut first, mut counts) = ([0, d, h, w], [0; 4], [1; 4]);
-            for (axis, tap) in taps.into_iter().enumerate() {
-                let (window, chunk) = (geometry.axes[axis].window(), &regions[1][axis]);
-                if !(by_taps && axis == WIDTH) {
-                    let inside = window.rows_inside(tap, chunk.end);
-                    first[axis] = inside.start.max(chunk.start);
-                    counts[axis] = inside.end.saturating_sub(first[axis]);
-                }
-            }
+            let taps = [0, d, h, w];
+            // Each loop takes only the chunk's pixels whose tap is inside the image.
+            let mut first = corner(&pixels);
+            let mut has_pixels = true;
             for (level, &axis) in self.loops.iter().enumerate() {
-                arguments.0[argument::TAPS + level] = counts[axis];
+                let inside = geometry.axes[axis].window().rows_inside(taps[axis], pixels[axis].end);
+                first[axis] = inside.start.max(pixels[axis].start);
+                arguments.0[argument::TAPS + level] = inside.end.saturating_sub(first[axis]);
+                has_pixels &= first[axis] < inside.end;
             }
-            for (stream, (address, step)) in streams.iter_mut().zip(steps).enumerate() {
-                arguments.set(argument::STREAMS + stream, std::mem::replace(address, address.plus(step)));
+            for (stream, factor) in [&mut source, &mut gradient].into_iter().enumerate() {
+                arguments.set(argument::STREAMS + stream, factor.ahead);
+                factor.ahead = factor.ahead.plus(factor.step);
             }
-            arguments.set(argument::A, source.address(x, first, taps).plus(input));
-            arguments.set(argument::B, dy.at(&first, gradient_strides));
-            arguments.set_sink([block.sums.at(&index, &self.sum_strides); 2].into_iter());
-            if !(self.adds && counts.contains(&0)) {
+            arguments.set(argument::A, self.source.layout.address(source.origin, first, taps).plus(input));
+            arguments.set(argument::B, gradient.origin.at(&first, &self.gradient.layout.strides));
+            arguments.set_sink([block.sums.at(&index, &block.strides); 2].into_iter());
+            if has_pixels || !self.adds {
                 // SAFETY: the pixels are clipped to those whose tap is inside the image, here or by the kernel's window.
                 unsafe { call.kernel(self.kernel).call(&arguments.0) };
             }
@@ -216,13 +171,14 @@ impl DirectSums {
     }
 }
 
-/// The elements of each image to prefetch for each pixel: none unless a block reads the image from end to end.
-fn streamed(geometry: &Geometry, product: Product, block: [usize; 5], images: &Images) -> [usize; 2] {
-    let columns = block[COLUMNS].min(geometry.slab_columns(product));
-    let new_pixels = geometry.axes.iter().map(|axis| axis.stride).fold(1, usize::saturating_mul);
-    let inputs =
-        if product == Product::Outer { block[INPUTS] } else { geometry.inputs_of(product, &(0..columns)).len() };
-    let walks_source = images.source_patch.is_none() && images.source.strides[WIDTH] == inputs && new_pixels <= 4;
-    let walks_gradient = images.gradient_patch.is_none() && images.gradient_strides[WIDTH] == columns;
-    [if walks_source { inputs * new_pixels } else { 0 }, if walks_gradient { columns } else { 0 }]
+/// The channels of the source that these inputs and columns of a slab read.
+fn source_channels(geometry: &Geometry, product: Product, inputs: Range<usize>, columns: Range<usize>) -> Range<usize> {
+    if product == Product::Outer { inputs } else { geometry.inputs_of(product, &columns) }
+}
+
+/// The elements to prefetch for each output: none unless so many `channels` walk the image from end to end.
+fn streamed(image: &ImageReader, channels: usize) -> usize {
+    let passed_pixels = image.layout.passed_pixels();
+    let is_walked = image.patch.is_none() && image.layout.strides[WIDTH] == channels;
+    if is_walked && passed_pixels <= MAX_PASSED_PIXELS { channels * passed_pixels } else { 0 }
 }

@@ -2,8 +2,8 @@
 
 mod blocks;
 mod choose;
+mod cost;
 mod direct;
-mod follow;
 mod winograd;
 mod writer;
 
@@ -12,7 +12,9 @@ use std::sync::Arc;
 use kernelsmith_isa::Cpu;
 use serde::{Deserialize, Serialize};
 
-use self::blocks::Blocks;
+use self::blocks::{Blocking, Blocks};
+use self::choose::Planner;
+use self::winograd::WinogradSums;
 use super::Conv;
 use super::check::Checked;
 use super::geometry::{Axis, Channels, Geometry};
@@ -21,7 +23,7 @@ use crate::plan::cost::Machine;
 use crate::plan::{
     Address, Blueprint, Call, FilterStrides, KernelList, Key, Outline, Plan, Program, Spelling, Tensors, planned,
 };
-use crate::problem::{Algorithm, Element, Error, Result, Sink, Tensor};
+use crate::problem::{Algorithm, Error, Result, Sink, Tensor};
 use crate::runtime::Threads;
 
 /// The descriptor of the gradient for a convolution's weights. See [`Conv::weight_gradient`].
@@ -77,36 +79,35 @@ impl WeightGradient {
     }
 
     fn blueprint(&self, cpu: &Cpu, chooser: &mut Chooser) -> Result<Blueprint<Signature>> {
-        let (conv, machine, mut kernels) = (&self.conv, Machine::new(cpu), KernelList::default());
+        let conv = &self.conv;
+        let machine = Machine::new(cpu);
         let Checked { source, filter, destination, axes, .. } = conv.check()?;
         filter.check_writable()?;
-        let mut blocks = |geometry: Geometry, filter: &FilterStrides, algorithm| {
-            let mut choice = choose::choose(&geometry, &machine, algorithm, conv.accuracy.get())?;
-            if chooser.begin() {
-                choice = follow::follow(&geometry, &machine, (algorithm, conv.accuracy.get()), choice, chooser)?;
-            }
-            Ok::<_, Error>(Blocks::new(geometry, choice, filter, self.accumulates, conv.batch == 0, &mut kernels))
+        let mut kernels = KernelList::default();
+        let mut blocks = |geometry: Geometry, filter: FilterStrides, algorithm| {
+            let planner = Planner { geometry: &geometry, machine: &machine, accuracy: conv.accuracy.get() };
+            let choice = planner.choose(algorithm, chooser)?;
+            let cycles = planner.cycles(&choice);
+            let is_batch_empty = conv.batch == 0;
+            let blocking = Blocking { geometry, choice, filter, accumulates: self.accumulates, is_batch_empty };
+            Ok::<_, Error>(Blocks::new(blocking, cycles, &mut kernels))
         };
 
         let ordinary = if conv.is_transposed { conv.data_gradient()?.check()? } else { conv.check()? };
         let geometry = ordinary.geometry(&ordinary.axes, &Sink::plain(&ordinary.destination));
-        let weights = blocks(geometry, &ordinary.filter_strides, conv.algorithm)?;
-        let (mut bias_blocks, mut bias) = (None, None);
+        let weights = blocks(geometry, ordinary.filter_strides.clone(), conv.algorithm)?;
+        let mut program = Gradients { weights, bias: None, swaps_images: conv.is_transposed };
+        let mut bias = None;
         if self.has_bias {
             let axes: Vec<Axis> = axes.iter().map(|axis| Axis::pointwise(axis.output)).collect();
-            let ones = vec![0; axes.len() + 2];
+            let broadcast = vec![0; source.shape().len()];
             let channels = Channels { groups: 1, inputs: 1, outputs: conv.out_channels };
-            let geometry = Geometry::new(&ordinary, &axes, channels, &ones, &Sink::plain(&destination));
-            bias_blocks = Some(blocks(geometry, &FilterStrides::new(&[0], 0, 1), Algorithm::Direct)?);
-            bias = Some(Tensor::dense("the bias gradient", Element::F32, vec![conv.out_channels], 0..1)?);
+            let geometry = Geometry::new(&ordinary, &axes, channels, &broadcast, &Sink::plain(&destination));
+            program.bias = Some(blocks(geometry, FilterStrides::new(&[0], 0, 1), Algorithm::Direct)?);
+            bias = Some(Tensor::dense("the bias gradient", filter.element(), vec![conv.out_channels], 0..1)?);
         }
-        let program = Box::new(Gradients { weights, bias: bias_blocks, swaps_images: conv.is_transposed });
-        Ok(Blueprint {
-            cpu: *cpu,
-            signature: Signature { source, output_gradient: destination, filter, bias },
-            program,
-            kernels,
-        })
+        let signature = Signature { source, output_gradient: destination, filter, bias };
+        Ok(Blueprint { cpu: *cpu, signature, program: Box::new(program), kernels })
     }
 }
 
@@ -166,10 +167,8 @@ impl WeightGradientPlan {
             }
             (None, None) => {}
             _ => {
-                return Err(Error::Invalid {
-                    field: "the bias gradient",
-                    expected: "given exactly if the descriptor said `bias`",
-                });
+                let expected = "given exactly if the descriptor said `bias`";
+                return Err(Error::Invalid { field: "the bias gradient", expected });
             }
         }
         // SAFETY: every length was checked above, and the borrows keep the outputs apart from the rest.
@@ -185,7 +184,7 @@ impl Gradients {
 
 impl Program for Gradients {
     fn slot_bytes(&self) -> usize {
-        self.all().map(Blocks::slot_bytes).max().unwrap_or(0)
+        self.all().map(|blocks| blocks.slot_bytes).max().unwrap_or(0)
     }
 
     fn most_tasks(&self) -> usize {
@@ -197,34 +196,31 @@ impl Program for Gradients {
     }
 
     fn cycles(&self) -> f32 {
-        self.all().map(Blocks::cycles).sum()
+        self.all().map(|blocks| blocks.cycles).sum()
     }
 
     fn heap_bytes(&self) -> usize {
-        self.all().map(Blocks::heap_bytes).sum()
+        self.weights.winograd.as_ref().map_or(0, WinogradSums::heap_bytes)
     }
 
     fn outline(&self, workers: usize) -> Outline {
         let mut outline = self.weights.outline(workers);
-        self.bias
-            .iter()
-            .for_each(|bias| outline.append(Outline { choices: Vec::new(), ..bias.outline(workers) }, 1, 1));
+        if let Some(bias) = &self.bias {
+            outline.append(Outline { choices: Vec::new(), ..bias.outline(workers) }, 1, 1);
+        }
         outline
     }
 
     unsafe fn run(&self, call: &Call) {
-        let (source, gradient) = (call.tensors.inputs[0], call.tensors.inputs[1]);
-        let weights = (&self.weights, if self.swaps_images { [gradient, source] } else { [source, gradient] });
-        let bias = self.bias.as_ref().map(|bias| (bias, [Address::of(&[1f32]), gradient]));
-        for ((blocks, images), &output) in [weights].into_iter().chain(bias).zip(&call.tensors.sink) {
-            let tensors = Tensors {
-                inputs: images.into_iter().collect(),
-                sink: [output; 2].into_iter().collect(),
-                extent: 0,
-                extents: None,
-            };
-            // SAFETY: each was planned for these tensors, and the scratch suits both.
-            unsafe { blocks.run(&call.on(&tensors)) };
+        let source = call.tensors.inputs[0];
+        let gradient = call.tensors.inputs[1];
+        let images = if self.swaps_images { [gradient, source] } else { [source, gradient] };
+        // SAFETY: each was planned for these tensors, and the scratch suits both.
+        unsafe {
+            self.weights.run(&call.on(&Tensors::at(images, call.tensors.sink[0], &[])));
+            if let Some(bias) = &self.bias {
+                bias.run(&call.on(&Tensors::at([Address::of(&[1f32]), gradient], call.tensors.sink[1], &[])));
+            }
         }
     }
 }

@@ -10,18 +10,18 @@ use kernelsmith_codegen::generators::transform::argument;
 use kernelsmith_codegen::winograd::{AxisTile, Stage};
 use kernelsmith_isa::MAX_LANES;
 
-use super::blocks::{Block, COLUMNS, INPUTS};
-use crate::operations::conv::geometry::{CHANNELS, Geometry};
+use super::blocks::{Blocking, COLUMNS, FilterBlock, INPUTS, WIDTH_TAPS};
+use crate::operations::conv::patch::ScratchArray;
 use crate::operations::conv::winograd::{Points, Reader, Tiling, Worker, is_finite, pieces};
-use crate::plan::cost::{even_block, stream_rate_f32, unaliased_f32};
-use crate::plan::{Call, ContractArguments, KernelId, KernelList, Piece, RawAddress, ScratchLayout, piece};
+use crate::plan::cost::{even_block, stream_rate, unaliased};
+use crate::plan::{Address, ContractArguments, KernelId, KernelList, Piece, ScratchLayout, piece};
 use crate::problem::Element;
 
 /// Inputs that are multiplied before they are transformed back: few enough for their points to stay in the cache.
 const ROWS_AT_ONCE: usize = 18;
 
 /// What the planner chose.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct WinogradChoice {
     pub axes: [AxisTile; 3],
     pub tile: Tile,
@@ -33,56 +33,78 @@ pub(super) struct WinogradChoice {
 pub(super) struct WinogradSums {
     choice: WinogradChoice,
     pub tiling: Tiling,
-    /// For the source, and for the output's gradient.
-    readers: [Reader; 2],
-    /// Each reader's results, and the strides of their tiles and points.
-    points: [(Piece, usize, usize); 2],
-    /// For a whole chunk, and for the last.
-    products: [KernelId; 2],
+    source: Transformed,
+    gradient: Transformed,
+    /// The products for a whole chunk, and for the last.
+    multiply_whole: KernelId,
+    multiply_last: KernelId,
     rows_at_once: usize,
-    /// The products' sums, and the stride of their rows.
-    sums: (Piece, usize),
+    /// Their results: for each row, a panel at each point.
+    products: ScratchArray<2>,
     back: KernelId,
+    /// Where `back` leaves a vector that is finite if all its sums are.
     check: Piece,
-    tap_strides: [usize; 5],
+}
+
+/// One chunk of an image as points.
+#[derive(Debug)]
+struct Transformed {
+    reader: Reader,
+    /// Its axes are the points, the tiles and the channels.
+    points: ScratchArray<3>,
+}
+
+impl Transformed {
+    /// # Safety
+    /// The image has these tiles and channels, and they are no more than were planned for.
+    unsafe fn read(&self, worker: Worker, image: Address, tiles: Range<usize>, channels: Range<usize>) {
+        let [point, tile, _] = self.points.strides;
+        let to = Points { origin: self.points.origin(worker.scratch, [0, tiles.start, channels.start]), tile, point };
+        // SAFETY: as the caller promises.
+        unsafe { self.reader.read(worker, image, to, tiles, channels, |_, _, _| ()) };
+    }
 }
 
 impl WinogradSums {
-    pub fn new(
-        geometry: &Geometry,
-        choice: WinogradChoice,
-        block: [usize; 5],
-        tap_strides: [usize; 5],
-        scratch: &mut ScratchLayout,
-        list: &mut KernelList,
-    ) -> WinogradSums {
-        let (WinogradChoice { axes, tile, chunk }, lanes) = (choice, choice.tile.lanes);
-        let tiling = Tiling::new(geometry, axes, false);
-        let readers = [Stage::Input, Stage::OutputGradient]
-            .map(|stage| Reader::new(geometry, tiling, stage, lanes, scratch, list));
+    /// Unless the planner chose the direct algorithm.
+    pub fn new(blocking: &Blocking, scratch: &mut ScratchLayout, list: &mut KernelList) -> Option<WinogradSums> {
+        let inputs = blocking.choice.block[INPUTS];
+        let choice @ WinogradChoice { axes, tile, chunk } = blocking.choice.winograd?;
+        let tiling = Tiling::new(&blocking.geometry, axes, false);
+        let mut transformed = |stage: Stage, channels: usize| {
+            let reader = Reader::new(&blocking.geometry, tiling, stage, tile.lanes, scratch, list);
+            let row = unaliased(Element::F32, channels);
+            let strides = [unaliased(Element::F32, chunk * row), row, 1];
+            Transformed { reader, points: ScratchArray::new(Element::F32, tiling.points, strides, scratch) }
+        };
         // The kernel computes whole tiles. What it reads past the real rows and columns is never transformed back.
-        let points = [block[INPUTS].next_multiple_of(tile.rows), tile.columns].map(|channels| {
-            let row = unaliased_f32(channels);
-            let plane = unaliased_f32(chunk * row);
-            (scratch.reserve(Element::F32, tiling.points * plane), row, plane)
+        let source = transformed(Stage::Input, inputs.next_multiple_of(tile.rows));
+        let gradient = transformed(Stage::OutputGradient, tile.columns);
+
+        // To the kernel, each point is a panel and the tiles are the depth.
+        let [a_point, a_tile, _] = source.points.strides;
+        let [b_point, b_tile, _] = gradient.points.strides;
+        let columns = tiling.points * tile.columns;
+        let c_row = unaliased(Element::F32, columns);
+        let rows_at_once = even_block(inputs, ROWS_AT_ONCE, tile.rows);
+        let [multiply_whole, multiply_last] = list.add_with_last(tiling.tiles, chunk, |depth| {
+            let a = AStrides { row: 1, depth: a_tile, panel: a_point };
+            let b = BStrides { depth: b_tile, column: 1, panel: b_point, padded: true };
+            let streams = [stream_rate(tile.lanes * Element::F32.bytes(), rows_at_once as f32)].into_iter().collect();
+            Contract { streams, ..Contract::new(tile, [tile.rows, columns, depth], a, b, c_row) }
         });
-        let (rows_at_once, sums_row) =
-            (even_block(block[INPUTS], ROWS_AT_ONCE, tile.rows), unaliased_f32(tiling.points * tile.columns));
-        let products = list.add_with_last(tiling.tiles, chunk, |depth| {
-            let a = AStrides { row: 1, depth: points[0].1, panel: points[0].2 };
-            let b = BStrides { depth: points[1].1, column: 1, panel: points[1].2, padded: true };
-            let streams = [stream_rate_f32(lanes, rows_at_once as f32)].into_iter().collect();
-            Contract {
-                streams,
-                ..Contract::new(tile, [tile.rows, tiling.points * tile.columns, depth], a, b, sums_row)
-            }
-        });
-        let (sums, check) = (
-            (scratch.reserve(Element::F32, rows_at_once * sums_row), sums_row),
-            scratch.reserve(Element::F32, MAX_LANES),
-        );
-        let back = list.add(tiling.transform(Stage::FilterGradient, lanes, 0));
-        WinogradSums { choice, tiling, readers, points, products, rows_at_once, sums, back, check, tap_strides }
+        Some(WinogradSums {
+            products: ScratchArray::new(Element::F32, rows_at_once, [c_row, 1], scratch),
+            back: list.add(tiling.transform(Stage::FilterGradient, tile.lanes, 0)),
+            check: scratch.reserve(Element::F32, MAX_LANES),
+            choice,
+            tiling,
+            source,
+            gradient,
+            multiply_whole,
+            multiply_last,
+            rows_at_once,
+        })
     }
 
     pub fn chunks(&self) -> usize {
@@ -90,95 +112,66 @@ impl WinogradSums {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.readers.iter().map(Reader::heap_bytes).sum()
+        self.source.reader.heap_bytes() + self.gradient.reader.heap_bytes()
     }
 
-    /// Adds these chunks to the block's sums. Where a sum is not finite, its panel's first is made NaN as a mark.
+    /// Adds chunk number `index` to the block's sums. Where one is not finite, its panel's first is made NaN as a mark.
     ///
     /// # Safety
-    /// The call's inputs are the two images, and the scratch and the block's sums are this worker's own.
-    pub unsafe fn add(&self, geometry: &Geometry, worker: (&Call, RawAddress), block: &Block, chunks: Range<usize>) {
-        let (WinogradChoice { tile, chunk, .. }, (call, scratch)) = (self.choice, worker);
+    /// The block's images are as planned, and its sums are this worker's own.
+    pub unsafe fn add(&self, worker: Worker, block: &FilterBlock, index: usize) {
+        let tiles = piece(index, self.choice.chunk, self.tiling.tiles);
         let inputs = &block.ranges[INPUTS];
-        let images = [
-            call.tensors.inputs[0].plus(block.slab * geometry.inputs * geometry.source[CHANNELS]),
-            call.tensors.inputs[1].plus(block.slab * geometry.outputs * geometry.sink.destination()[CHANNELS]),
-        ];
-        for tiles in chunks.map(|index| piece(index, chunk, self.tiling.tiles)) {
-            let read = |image: usize, channels: Range<usize>| {
-                let (offset, tile, point) = self.points[image];
-                let to = Points {
-                    origin: scratch.piece(offset).origin(&[tiles.start, channels.start], &[tile, 1]),
-                    tile,
-                    point,
-                };
-                // SAFETY: the channels are inside the image, and the scratch has room for a chunk of them.
-                unsafe {
-                    self.readers[image].read(
-                        Worker { call, scratch },
-                        images[image],
-                        to,
-                        tiles.clone(),
-                        channels,
-                        |_, _, _| (),
-                    )
-                };
-            };
-            read(0, inputs.clone());
-            for panel in block.panels(tile.columns) {
-                read(1, panel.ranges[COLUMNS].clone());
-                for rows in inputs
-                    .clone()
-                    .step_by(self.rows_at_once)
-                    .map(|start| start..inputs.end.min(start + self.rows_at_once))
-                {
-                    // SAFETY: both images' points were just computed, and the sums are the caller's.
-                    unsafe {
-                        self.multiply(worker, rows.start - inputs.start, rows.len(), tiles.len());
-                        if !self.transform_back(worker, block, rows, &panel.ranges[COLUMNS]) {
-                            *panel.first(&self.tap_strides).pointer() = f32::NAN;
-                        }
+        // SAFETY: the scratch has room for a chunk of a block's inputs and of one panel, and the sums are the caller's.
+        unsafe {
+            self.source.read(worker, block.source, tiles.clone(), inputs.clone());
+            for panel in block.panels(self.choice.tile.columns) {
+                self.gradient.read(worker, block.gradient, tiles.clone(), panel.ranges[COLUMNS].clone());
+                for first_row in (0..inputs.len()).step_by(self.rows_at_once) {
+                    let rows = first_row..inputs.len().min(first_row + self.rows_at_once);
+                    self.multiply(worker, &rows, tiles.len());
+                    if !self.transform_back(worker, &panel, rows) {
+                        *panel.first_sum().pointer() = f32::NAN;
                     }
                 }
             }
         }
     }
 
-    unsafe fn multiply(&self, (call, scratch): (&Call, RawAddress), first_row: usize, rows: usize, tiles: usize) {
-        let mut arguments =
-            ContractArguments::new(0..rows.next_multiple_of(self.choice.tile.rows), 0..self.tiling.points);
-        let [a, b] = self.points.map(|(offset, ..)| scratch.piece(offset));
-        arguments.set(contract::A, a.plus(first_row));
-        arguments.set(contract::B, b);
-        arguments.set(contract::C, scratch.piece(self.sums.0));
-        arguments.set(contract::STREAMS, b.plus(self.points[1].2));
+    /// Multiplies these of the block's inputs by the panel, at every point.
+    unsafe fn multiply(&self, Worker { call, scratch }: Worker, rows: &Range<usize>, tiles: usize) {
+        let whole_rows = rows.len().next_multiple_of(self.choice.tile.rows);
+        let mut arguments = ContractArguments::new(0..whole_rows, 0..self.tiling.points);
+        let gradient = scratch.piece(self.gradient.points.piece);
+        arguments.set(contract::A, scratch.piece(self.source.points.piece).plus(rows.start));
+        arguments.set(contract::B, gradient);
+        arguments.set(contract::C, scratch.piece(self.products.piece));
+        // Each point prefetches the next.
+        arguments.set(contract::STREAMS, gradient.at(&[1, 0, 0], &self.gradient.points.strides));
+        let kernel = if tiles < self.choice.chunk { self.multiply_last } else { self.multiply_whole };
         // SAFETY: all three arrays were sized for whole register tiles.
-        unsafe { call.kernel(self.products[usize::from(tiles < self.choice.chunk)]).call(&arguments.0) };
+        unsafe { call.kernel(kernel).call(&arguments.0) };
     }
 
-    unsafe fn transform_back(
-        &self,
-        (call, scratch): (&Call, RawAddress),
-        block: &Block,
-        rows: Range<usize>,
-        panel: &Range<usize>,
-    ) -> bool {
-        let (tile, check) = (self.choice.tile, scratch.piece(self.check));
+    /// Adds the products to the panel's sums as taps, and tells whether all stayed finite.
+    unsafe fn transform_back(&self, Worker { call, scratch }: Worker, panel: &FilterBlock, rows: Range<usize>) -> bool {
+        let products = scratch.piece(self.products.piece);
+        let sums = panel.first_sum().plus(rows.start * panel.strides[INPUTS]);
+        let check = scratch.piece(self.check);
         let mut arguments = [0; argument::COUNT];
-        arguments[argument::FROM_SLOTS] = scratch.piece(self.sums.0).bytes(tile.columns);
-        arguments[argument::TO_SLOTS] = block.sums.bytes(self.tap_strides[2]);
-        arguments[argument::WORK] = scratch.piece(self.readers[0].work).word();
+        arguments[argument::FROM_SLOTS] = products.bytes(self.choice.tile.columns);
+        arguments[argument::TO_SLOTS] = sums.bytes(panel.strides[WIDTH_TAPS]);
+        arguments[argument::WORK] = scratch.piece(self.source.reader.work).word();
         arguments[argument::CHECK] = check.word();
-        rows.enumerate().all(|(row, input)| {
-            pieces(0..panel.len()).all(|piece| {
-                arguments[argument::CHANNELS] = piece.len();
-                arguments[argument::FROM] = scratch.piece(self.sums.0).plus(row * self.sums.1 + piece.start).word();
-                arguments[argument::TO] =
-                    block.sums.plus(input * self.tap_strides[INPUTS] + panel.start + piece.start).word();
+        (0..rows.len()).all(|row| {
+            pieces(0..panel.ranges[COLUMNS].len()).all(|columns| {
+                arguments[argument::CHANNELS] = columns.len();
+                arguments[argument::FROM] = products.at(&[row, columns.start], &self.products.strides).word();
+                arguments[argument::TO] = sums.plus(row * panel.strides[INPUTS] + columns.start).word();
                 // SAFETY: the block has all taps, evenly spaced, in rows of whole vectors, and the kernel writes `check`.
                 unsafe {
                     call.kernel(self.back).call(&arguments);
-                    is_finite(check, tile.lanes)
+                    is_finite(check, self.choice.tile.lanes)
                 }
             })
         })

@@ -5,13 +5,14 @@ use std::cmp::Reverse;
 use kernelsmith_codegen::generators::contract::Product;
 use kernelsmith_codegen::generators::map::Map;
 
-use super::blocks::{Block, COLUMNS, INPUTS};
-use super::choose::Choice;
-use crate::operations::conv::geometry::Geometry;
-use crate::plan::{Call, FilterStrides, KernelId, KernelList};
+use super::blocks::{Blocking, COLUMNS, FilterBlock, PerFilterAxis};
+use crate::operations::conv::patch::corner;
+use crate::plan::{Call, KernelId, KernelList};
 use crate::problem::Sink;
 
-/// Its axes are a block's, with the columns as groups and columns of a group.
+/// The writer's axes are a block's, with the columns split into groups and, innermost, the columns of one group.
+const AXES: usize = 6;
+
 #[derive(Debug)]
 pub(super) struct Writer {
     /// The filter's gradient, along those axes and then the slabs.
@@ -19,68 +20,59 @@ pub(super) struct Writer {
     /// The columns in each group of a slab.
     group_columns: usize,
     /// The axis of the kernel that each axis is folded into.
-    folded: [usize; 6],
+    folded: [usize; AXES],
     kernel: KernelId,
 }
 
 /// The columns in each group of a slab, and the stride of the groups.
-fn groups(geometry: &Geometry, product: Product, filter: &FilterStrides) -> (usize, usize) {
-    if product == Product::Outer { (1, filter.column) } else { (geometry.outputs, filter.slabs[0]) }
+pub(super) fn groups(Blocking { geometry, choice, filter, .. }: &Blocking) -> (usize, usize) {
+    if choice.direct.tile.product == Product::Outer { (1, filter.column) } else { (geometry.outputs, filter.slabs[0]) }
 }
 
-/// Whether a slab's columns lie side by side in the filter, as a contraction writes them.
-pub(super) fn has_contiguous_columns(geometry: &Geometry, product: Product, filter: &FilterStrides) -> bool {
-    let (columns, stride) = groups(geometry, product, filter);
-    geometry.slab_columns(product) == 1 || (stride == columns && (columns == 1 || filter.column == 1))
+/// The extents of a block along the writer's axes.
+fn grouped([depth, height, width, inputs, columns]: PerFilterAxis<usize>, group_columns: usize) -> [usize; AXES] {
+    [depth, height, width, inputs, columns / group_columns, group_columns]
 }
 
 impl Writer {
-    /// `sums` are the strides of a block's sums.
-    pub fn new(
-        geometry: &Geometry,
-        choice: &Choice,
-        sums: [usize; 5],
-        (filter, accumulates): (&FilterStrides, bool),
-        list: &mut KernelList,
-    ) -> Writer {
-        let (block, tile, taps) = (choice.block, choice.direct.tile, geometry.taps());
-        let (group_columns, group) = groups(geometry, tile.product, filter);
-        let to = [filter.taps[0], filter.taps[1], filter.taps[2], filter.input, group, filter.column];
-        let from = [sums[0], sums[1], sums[2], sums[INPUTS], group_columns, 1];
-        let sizes = [block[0], block[1], block[2], block[INPUTS], block[COLUMNS] / group_columns, group_columns];
+    pub fn new(blocking: &Blocking, list: &mut KernelList) -> Writer {
+        let Blocking { choice, filter, .. } = blocking;
+        let (group_columns, group_stride) = groups(blocking);
+        let to = [&filter.taps[..], &[filter.input, group_stride, filter.column]].concat();
+        let from = [&blocking.sum_strides()[..COLUMNS], &[group_columns, 1]].concat();
+        let sizes = grouped(choice.block, group_columns);
 
-        // Only an axis that every task takes whole can have another folded into it, and workers may share the panels.
-        let most = [block[0], block[1], block[2], block[INPUTS], tile.columns];
-        let extents = [taps[0], taps[1], taps[2], geometry.inputs, geometry.slab_columns(tile.product)];
-        // A block's columns are rounded up to whole panels, so its size may also exceed the axis.
-        let is_whole = |axis: usize| axis == 5 || (most[axis] >= extents[axis] && block[axis] == extents[axis]);
-        let mut axes: Vec<usize> = (0..6).filter(|&axis| sizes[axis] > 1).collect();
-        axes.sort_by_key(|&axis| Reverse(to[axis]));
+        // Only an axis that every task takes whole can have another folded into it. Workers may share out the panels.
+        let slab = blocking.slab_extents();
+        let is_whole = |axis: usize| match axis {
+            ..COLUMNS => choice.block[axis] == slab[axis],
+            COLUMNS => choice.block[axis] == slab[axis] && slab[axis] <= choice.direct.tile.columns,
+            _ => true,
+        };
+        let mut outside_in: Vec<usize> = (0..AXES).filter(|&axis| sizes[axis] > 1).collect();
+        outside_in.sort_by_key(|&axis| Reverse(to[axis]));
         let mut folded = std::array::from_fn(|axis| axis);
-        for (&inner, &outer) in axes.iter().rev().zip(axes.iter().rev().skip(1)) {
-            if is_whole(inner) && [to, from].iter().all(|strides| strides[outer] == strides[inner] * sizes[inner]) {
+        for (&inner, &outer) in outside_in.iter().rev().zip(outside_in.iter().rev().skip(1)) {
+            if is_whole(inner) && [&to, &from].iter().all(|strides| strides[outer] == strides[inner] * sizes[inner]) {
                 folded[outer] = folded[inner];
             }
         }
 
-        let sink = Sink::accumulating([&to[..], &filter.slabs[..]].concat(), accumulates);
-        let open = (0..6).map(|axis| Map::up_to(if folded[axis] == axis { sizes[axis] } else { 1 })).collect();
-        let kernel = list.add(sink.with_axes(|strides| strides[..6].to_vec()).map(open, from.to_vec()));
+        let sink = Sink::accumulating([&to[..], &filter.slabs[..]].concat(), blocking.accumulates);
+        let extents = (0..AXES).map(|axis| Map::up_to(if folded[axis] == axis { sizes[axis] } else { 1 })).collect();
+        let kernel = list.add(sink.with_axes(|strides| strides[..AXES].to_vec()).map(extents, from));
         Writer { sink, group_columns, folded, kernel }
     }
 
     /// # Safety
-    /// The block's sums are complete and have these strides, and no other worker touches its part of the filter.
-    pub unsafe fn write(&self, call: &Call, block: &Block, strides: &[usize; 5]) {
-        let ([d, h, w, inputs, columns], each) = (block.ranges.clone(), self.group_columns);
-        let corner = [d.start, h.start, w.start, inputs.start, columns.start / each, 0, block.slab];
-        let mut extents = [1; 6];
-        for (axis, extent) in
-            self.folded.into_iter().zip([d.len(), h.len(), w.len(), inputs.len(), columns.len() / each, each])
-        {
-            extents[axis] *= extent;
-        }
+    /// The block's sums are complete and have the planned strides, and no other worker touches its part of the filter.
+    pub unsafe fn write(&self, call: &Call, block: &FilterBlock) {
+        let [depth, height, width, input, column] = corner(&block.ranges);
+        let first = [depth, height, width, input, column / self.group_columns, 0, block.slab];
+        let sizes = grouped(block.ranges.each_ref().map(|range| range.len()), self.group_columns);
+        let mut extents = [1; AXES];
+        self.folded.into_iter().zip(sizes).for_each(|(axis, size)| extents[axis] *= size);
         // SAFETY: as the caller promises.
-        unsafe { call.finish(self.kernel, &extents, block.first(strides), call.sink_at(&self.sink, &corner)) };
+        unsafe { call.finish(self.kernel, &extents, block.first_sum(), call.sink_at(&self.sink, &first)) };
     }
 }
