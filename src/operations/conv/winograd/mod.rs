@@ -25,12 +25,12 @@ use kernelsmith_codegen::generators::transform::MAX_CHANNELS;
 use kernelsmith_codegen::winograd::{AxisTile, Stage};
 use kernelsmith_isa::MAX_LANES;
 
+pub(super) use self::cost::transform_cycles;
 use self::cost::{Costs, Model};
-pub(super) use self::cost::{TransformCycles, transform_cycles};
 use self::direct::DirectPath;
 pub(super) use self::reader::{Points, Reader, Worker};
 use self::screen::Screen;
-pub(super) use self::search::{Candidate, Finalist, Sum, TILE_LABELS, candidates, finalists};
+pub(super) use self::search::{Candidate, Sum, TILE_LABELS, candidates, finalists};
 pub(super) use self::stages::is_finite;
 pub(super) use self::tiling::{Tiling, pieces};
 use super::geometry::{CHANNELS, Geometry};
