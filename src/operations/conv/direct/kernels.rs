@@ -25,6 +25,7 @@ pub(super) struct LineKernels {
     /// Computes the rows in `tiled_rows`.
     pub tiled: KernelId,
     pub tiled_rows: Range<usize>,
+    pub has_streams: bool,
     /// Computes one of the other rows, with a further loop over its taps.
     pub edge: Option<KernelId>,
     /// The axis along which one call takes several lines, and the lines there that no padding clips.
@@ -61,6 +62,7 @@ impl LineKernels {
         let interior = |axis: usize| geometry.axes[axis].window().interior(geometry.axes[axis].output);
         LineKernels {
             tap_axes: geometry.tap_axes(choice.row_axis).collect(),
+            has_streams: contract.streams.iter().any(|&rate| rate > 0),
             edge: edge.map(|edge| list.add(edge)),
             tiled: list.add(contract.canonical()),
             tiled_rows,

@@ -130,7 +130,9 @@ impl Unit<'_> {
             }
         }
         if !tiled.is_empty() {
-            self.aim_streams(&mut arguments, line, tiled.end - 1);
+            if kernels.has_streams {
+                self.aim_streams(&mut arguments, line, tiled.end - 1);
+            }
             arguments.set_range(argument::ROWS, tiled);
             // SAFETY: the loops over taps are clipped to the image, and the kernel clips its window or needs no clipping.
             unsafe { self.sum_taps(kernels.tiled, &mut arguments, line, &taps) };
