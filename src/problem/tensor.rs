@@ -37,6 +37,8 @@ pub struct Tensor {
     len: usize,
     /// The longest slice that is accepted: `len`, unless the descriptor gave strides.
     max_len: usize,
+    /// `len` if the elements are f32, and otherwise more than any slice has.
+    usual_floats: usize,
 }
 
 impl Tensor {
@@ -107,12 +109,12 @@ impl Tensor {
             return Err(Error::TooLarge { what: name, limit: MAX_ELEMENTS as u64 });
         }
         let len = if shape.contains(&0) { 0 } else { span };
-        Ok(Tensor { name, element, shape, strides, len, max_len: len })
+        Ok(Tensor { name, element, shape, strides, len, max_len: len, usual_floats: len }.holding(element))
     }
 
     /// The same shape and strides, with elements of another type.
     pub(crate) fn holding(self, element: Element) -> Tensor {
-        Tensor { element, ..self }
+        Tensor { element, usual_floats: if element == Element::F32 { self.len } else { usize::MAX }, ..self }
     }
 
     /// The axes from the outermost in memory.
@@ -139,11 +141,10 @@ impl Tensor {
         Ok(())
     }
 
-    /// Whether [`check_slice`](Self::check_slice) passes.
+    /// Whether [`check_slice`](Self::check_slice) passes. The usual slice takes one comparison.
     #[inline(always)]
-    pub(crate) fn accepts<T: Scalar>(&self, slice: &[T]) -> bool {
-        // The usual length takes one comparison.
-        self.element == T::ELEMENT && (slice.len() == self.len || (self.len..=self.max_len).contains(&slice.len()))
+    pub(crate) fn accepts(&self, slice: &[f32]) -> bool {
+        slice.len() == self.usual_floats || (self.usual_floats..=self.max_len).contains(&slice.len())
     }
 
     #[inline]
@@ -206,7 +207,7 @@ mod tests {
     #[test]
     fn a_slice_of_another_type_is_refused() {
         let indices = Tensor::dense("the output", Element::U32, vec![2], 0..1).unwrap();
-        assert!(indices.accepts(&[0u32; 2]) && !indices.accepts(&[0f32; 2]));
+        assert!(indices.check_slice(&[0u32; 2]).is_ok() && !indices.accepts(&[0f32; 2]));
         let refusal = indices.check_slice(&[0f32; 2]).unwrap_err();
         assert_eq!(refusal.to_string(), "the output holds f32, but the plan needs u32");
     }

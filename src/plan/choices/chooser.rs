@@ -32,7 +32,7 @@ pub(crate) struct Chooser {
 pub(crate) type Label<T> = (&'static str, fn(&T) -> String);
 
 /// One number for each axis, written as in `1x7x4`.
-#[derive(PartialEq, derive_more::Display)]
+#[derive(derive_more::Display)]
 #[display("{}x{}x{}", _0[0], _0[1], _0[2])]
 pub(crate) struct Extents(pub [usize; 3]);
 
@@ -51,10 +51,9 @@ impl Chooser {
         Chooser { alternatives: Some(Vec::new()), ..self }
     }
 
-    /// Starts the next part of the plan. If this is false, nobody is listening, and the planner's own choice stands.
-    pub fn begin(&mut self) -> bool {
+    /// Starts the next part of the plan.
+    pub fn begin(&mut self) {
         self.made.parts.extend(self.is_listening.then(Vec::new));
-        self.is_listening
     }
 
     /// One candidate, which the `labels` single out one after the other. Where a value is not given, it is that of the
@@ -69,29 +68,20 @@ impl Chooser {
             return Ok(best);
         }
         let mut candidates: Vec<T> = [best].into_iter().chain(others()).collect();
-        labels.iter().try_for_each(|(name, spell)| self.narrow(name, &mut candidates, spell))?;
-        Ok(candidates.swap_remove(0))
-    }
-
-    /// Keeps the `candidates` whose `value` is the given one, or else that of the first. The best come first.
-    pub fn narrow<T, V: PartialEq + Display>(
-        &mut self,
-        name: &'static str,
-        candidates: &mut Vec<T>,
-        value: impl Fn(&T) -> V,
-    ) -> Result<()> {
-        let mut offered = Vec::new();
-        for value in candidates.iter().map(&value) {
-            if !offered.contains(&value) {
-                offered.push(value);
+        for (name, spell) in labels {
+            let mut offered = Vec::new();
+            for value in candidates.iter().map(spell) {
+                if !offered.contains(&value) {
+                    offered.push(value);
+                }
             }
+            let expected = || format!("one of {}", offered.join(", "));
+            let given = self.given(name, |text| offered.iter().find(|&value| value == text), expected)?;
+            let chosen = given.unwrap_or(&offered[0]);
+            self.record(name, chosen, offered.iter().take(RUNNERS_UP + 1));
+            candidates.retain(|candidate| spell(candidate) == *chosen);
         }
-        let expected = || format!("one of {}", offered.iter().map(V::to_string).collect::<Vec<_>>().join(", "));
-        let given = self.given(name, |text| offered.iter().find(|value| value.to_string() == text), expected)?;
-        let chosen = given.or(offered.first()).ok_or_else(|| self.dead_end(name))?;
-        self.record(name, chosen, offered.iter().take(RUNNERS_UP + 1));
-        candidates.retain(|candidate| value(candidate) == *chosen);
-        Ok(())
+        Ok(candidates.swap_remove(0))
     }
 
     /// The given one of `candidates`, or else the first.
@@ -131,6 +121,7 @@ impl Chooser {
         Ok(Decision { choices: self.made, alternatives: self.alternatives.unwrap_or_default() })
     }
 
+    /// The error for a decision that has no value to offer after those that were given.
     pub fn dead_end(&self, name: &str) -> Error {
         Error::Choice { given: self.made.to_string(), reason: format!("no value of `{name}` goes with it") }
     }

@@ -113,7 +113,7 @@ pub(crate) fn bytes_of(element: Element, count: f32) -> f32 {
 /// The time of two things that overlap, though never perfectly.
 pub(crate) fn overlap(first: f32, second: f32) -> f32 {
     let (long, short) = (first.max(second), first.min(second));
-    if long > 0.0 { long + OVERLAP_LOSS * short * short / long } else { 0.0 }
+    if long > 0.0 { long + UNHIDDEN_SHARE * short * short / long } else { 0.0 }
 }
 
 /// The rate at which a contraction prefetches `bytes` during this many vector multiply-adds.
@@ -148,23 +148,4 @@ pub(crate) fn unaliased(element: Element, count: usize) -> usize {
 
 pub(crate) fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
-}
-
-// The same in elements of f32, for the planners that do not count in bytes yet.
-impl Machine {
-    pub fn stream_f32(&self, elements: f32, resident: f32) -> f32 {
-        self.stream(4.0 * elements, 4.0 * resident)
-    }
-    pub fn keeps_f32(&self, elements: f32) -> bool {
-        self.keeps(4.0 * elements)
-    }
-    pub fn most_stream_rate_f32(&self, elements: f32) -> usize {
-        self.most_stream_rate(4.0 * elements)
-    }
-}
-pub(crate) fn stream_rate_f32(elements: usize, multiply_adds: f32) -> usize {
-    stream_rate(elements.saturating_mul(4), multiply_adds)
-}
-pub(crate) fn unaliased_f32(count: usize) -> usize {
-    unaliased(Element::F32, count)
 }
