@@ -162,11 +162,11 @@ impl<S: Send + Sync + 'static> Plan<S> {
     ///
     /// # Safety
     /// The tensors are those that the program expects, with the planned sizes, and no output overlaps another tensor.
-    pub unsafe fn launch(&self, tensors: Option<Tensors>, scratch: &mut [u8], threads: &Threads) -> Result<()> {
+    pub unsafe fn launch(&self, tensors: Option<&Tensors>, scratch: &mut [u8], threads: &Threads) -> Result<()> {
         let (needs, isa) = (self.needs, self.blueprint.cpu.target.isa);
         let workers = self.check_scratch(scratch, threads)?;
         check_thread(isa)?;
-        if let Some(tensors) = &tensors {
+        if let Some(tensors) = tensors {
             let common = RawAddress(RawAddress::of(scratch.as_mut_ptr()).0.next_multiple_of(SCRATCH_ALIGNMENT));
             let (slots, slot_bytes) = (common.plus_bytes(needs.common_bytes), needs.slot_bytes);
             let kernels = if threads.flushes_denormals() { &self.flushing } else { &self.kernels };

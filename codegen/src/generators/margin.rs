@@ -78,9 +78,10 @@ impl Margin {
                 pair[row + output] = (scale * noise[output][slot]) as f32;
             }
         }
-        for axis in &self.axes[..self.outer_axes()] {
-            let noise = axis.noise();
-            weights.extend((0..axis.outputs).flat_map(|output| &noise[output]).map(|&weight| weight as f32));
+        for outer in &self.axes[..self.outer_axes()] {
+            // Most tiles are square, and deriving the noise is slow.
+            let noise = if *outer == axis { &noise } else { &outer.noise() };
+            weights.extend((0..outer.outputs).flat_map(|output| &noise[output]).map(|&weight| weight as f32));
         }
         weights
     }

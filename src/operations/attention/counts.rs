@@ -62,13 +62,11 @@ impl<'a> KeyCounts<'a> {
     }
 
     /// Has a call carry the counts.
-    pub fn attach(self, tensors: Tensors) -> Tensors {
-        match self {
-            KeyCounts::Same(keys) => Tensors { extent: keys, extents: None, ..tensors },
-            KeyCounts::Each(counts) => {
-                Tensors { extent: counts.len(), extents: Some(RawAddress::of(counts.as_ptr())), ..tensors }
-            }
-        }
+    pub fn attach(self, tensors: &mut Tensors) {
+        (tensors.extent, tensors.extents) = match self {
+            KeyCounts::Same(keys) => (keys, None),
+            KeyCounts::Each(counts) => (counts.len(), Some(RawAddress::of(counts.as_ptr()))),
+        };
     }
 
     /// # Safety

@@ -175,9 +175,10 @@ impl AttentionPlan {
         scratch: &mut [u8],
         threads: &Threads,
     ) -> Result<()> {
-        let tensors = keys.attach(Tensors::at(inputs, output, &[]));
+        let mut tensors = Tensors::at(inputs, output, &[]);
+        keys.attach(&mut tensors);
         // SAFETY: as the caller promises.
-        unsafe { self.0.launch((!self.output().is_empty()).then_some(tensors), scratch, threads) }
+        unsafe { self.0.launch((!self.output().is_empty()).then_some(&tensors), scratch, threads) }
     }
 }
 

@@ -140,7 +140,7 @@ impl<T> OpPlan<T> {
         tensors.sink[1] = Address::of_mut(second);
         // SAFETY: the lengths were checked, and the borrows keep the outputs apart from the rest. `T` was checked to be
         // the output's type when the plan was made.
-        unsafe { self.0.launch(Some(tensors), scratch, threads) }
+        unsafe { self.0.launch(Some(&tensors), scratch, threads) }
     }
 
     pub(super) fn run_allocating(&self, inputs: &[&[f32]]) -> Result<Vec<T>>
@@ -174,10 +174,10 @@ impl OpPlan {
         self.inputs()[0].check_slice(data)?;
         check_inputs(&self.inputs()[1..], others)?;
         self.output().check_slice(data)?;
-        let mut tensors = Tensors::new(others, data, &[]);
-        tensors.inputs.insert(0, tensors.sink[0]);
+        let data = Address::of_mut(data);
+        let tensors = Tensors::at([data].into_iter().chain(others.iter().map(|other| Address::of(other))), data, &[]);
         // SAFETY: the lengths were checked, and this program allows its output to be its first input.
-        unsafe { self.0.launch(Some(tensors), scratch, threads) }
+        unsafe { self.0.launch(Some(&tensors), scratch, threads) }
     }
 }
 

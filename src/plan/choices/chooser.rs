@@ -1,7 +1,7 @@
 //! Takes a planner through its decisions, one named value at a time.
 //!
 //! A planner is one pass. At each decision it works out what the cost model likes best, given the decisions so far,
-//! and asks the chooser. The default chooser agrees at once, so alternatives are listed only when somebody listens.
+//! and asks the chooser. The default chooser agrees at once, and alternatives are listed only when somebody wants one.
 //!
 //! Programs trust their choice, so no given value reaches one: it only selects among those that the planner offers.
 
@@ -67,19 +67,23 @@ impl Chooser {
         if !self.is_listening {
             return Ok(best);
         }
-        let mut candidates: Vec<T> = [best].into_iter().chain(others()).collect();
+        let is_overruled = |(name, spell): &Label<T>| self.given_text(name).is_some_and(|text| text != spell(&best));
+        let others = (self.alternatives.is_some() || labels.iter().any(is_overruled)).then(others);
+        let mut candidates: Vec<T> = [best].into_iter().chain(others.into_iter().flatten()).collect();
         for (name, spell) in labels {
-            let mut offered = Vec::new();
-            for value in candidates.iter().map(spell) {
-                if !offered.contains(&value) {
+            let values: Vec<String> = candidates.iter().map(spell).collect();
+            let mut offered: Vec<&str> = Vec::new();
+            for value in &values {
+                if !offered.contains(&value.as_str()) {
                     offered.push(value);
                 }
             }
             let expected = || format!("one of {}", offered.join(", "));
-            let given = self.given(name, |text| offered.iter().find(|&value| value == text), expected)?;
+            let given = self.given(name, |text| offered.iter().find(|&&value| value == text), expected)?;
             let chosen = given.unwrap_or(&offered[0]);
             self.record(name, chosen, offered.iter().take(RUNNERS_UP + 1));
-            candidates.retain(|candidate| spell(candidate) == *chosen);
+            let mut values = values.iter();
+            candidates.retain(|_| values.next().is_some_and(|value| value == chosen));
         }
         Ok(candidates.swap_remove(0))
     }
@@ -126,13 +130,17 @@ impl Chooser {
         Error::Choice { given: self.made.to_string(), reason: format!("no value of `{name}` goes with it") }
     }
 
+    fn given_text(&self, name: &str) -> Option<&str> {
+        self.given.get(self.made.parts.len() - 1, name)
+    }
+
     fn given<V>(
         &self,
         name: &str,
         read: impl FnOnce(&str) -> Option<V>,
         expected: impl FnOnce() -> String,
     ) -> Result<Option<V>> {
-        let Some(text) = self.given.get(self.made.parts.len() - 1, name) else { return Ok(None) };
+        let Some(text) = self.given_text(name) else { return Ok(None) };
         match read(text) {
             None if self.is_strict => {
                 let after = if self.made.is_empty() { String::new() } else { format!("after {}, ", self.made) };

@@ -67,8 +67,17 @@ impl Machine {
             [work.rows.div_ceil(fewest_tiles), work.rows.div_ceil(fewest_tiles + 1), tallest.min(CACHE_SET_ROWS)];
         let saves_gap = self.pipeline.small_tile_gap_cycles < TILE_GAP_CYCLES;
         let small = Some(SMALL_TILE_SUMS / shape.vectors()).filter(|rows| saves_gap && (3..tallest).contains(rows));
-        let resident = Some(self.resident_rows(work)).filter(|&rows| rows < tallest && !usual.contains(&rows));
-        let tiles = usual.into_iter().chain(small).chain(resident).filter(fits).map(|rows| Tile { rows, ..shape });
+        let resident = Some(self.resident_rows(work)).filter(|&rows| rows < tallest);
+        // These often coincide, and pricing one takes a good part of all planning.
+        let mut is_priced = [false; MAX_ROWS + 1];
+        let is_new = |&rows: &usize| !std::mem::replace(&mut is_priced[rows], true);
+        let tiles = usual
+            .into_iter()
+            .chain(small)
+            .chain(resident)
+            .filter(is_new)
+            .filter(fits)
+            .map(|rows| Tile { rows, ..shape });
         cheapest(tiles.map(|tile| (tile, self.contract(work, &tile))))
     }
 }

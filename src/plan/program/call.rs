@@ -17,6 +17,7 @@ use crate::runtime::{Threads, check_thread};
 const MAX_INPUTS: usize = 8;
 
 /// Where one call's tensors are.
+#[derive(Default)]
 pub(crate) struct Tensors {
     pub inputs: ArrayVec<Address, MAX_INPUTS>,
     /// The tensors of the program's [`Sink`], in its order.
@@ -28,14 +29,16 @@ pub(crate) struct Tensors {
 }
 
 impl Tensors {
-    pub fn new(inputs: &[&[f32]], output: &mut [f32], operands: &[&[f32]]) -> Tensors {
-        Tensors::at(inputs.iter().map(|input| Address::of(input)), Address::of_mut(output), operands)
-    }
-
+    /// The sink is the output, the operands, and the output again for a post-op that reads it.
+    #[inline(always)]
     pub fn at(inputs: impl IntoIterator<Item = Address>, output: Address, operands: &[&[f32]]) -> Tensors {
-        let operands = operands.iter().map(|operand| Address::of(operand));
-        let sink = [output].into_iter().chain(operands).chain([output]).collect();
-        Tensors { inputs: inputs.into_iter().collect(), sink, extent: 0, extents: None }
+        // Filled in place, since copying it would take a tenth of the time of a small operation.
+        let mut tensors = Tensors::default();
+        tensors.inputs.extend(inputs);
+        tensors.sink.push(output);
+        tensors.sink.extend(operands.iter().map(|operand| Address::of(operand)));
+        tensors.sink.push(output);
+        tensors
     }
 }
 
@@ -51,6 +54,14 @@ pub(crate) struct Call<'a> {
     pub(in crate::plan) slot_bytes: usize,
     pub workers: usize,
     pub(in crate::plan) threads: &'a Threads<'a>,
+}
+
+/// One thread's part in a call.
+#[derive(Clone, Copy)]
+pub(crate) struct Worker<'a> {
+    pub call: &'a Call<'a>,
+    /// No other worker touches it.
+    pub scratch: RawAddress,
 }
 
 impl<'c> Call<'c> {

@@ -13,7 +13,7 @@ use std::fmt::Debug;
 
 pub(crate) use self::address::{Address, RawAddress};
 pub(crate) use self::arguments::ContractArguments;
-pub(crate) use self::call::{Call, Tensors};
+pub(crate) use self::call::{Call, Tensors, Worker};
 pub(crate) use self::indices::{for_each_index, offset, piece, unravel};
 pub(crate) use self::kernels::{KernelId, KernelList, KernelSource, Linker, Recipe};
 pub(crate) use self::outline::Outline;

@@ -155,7 +155,7 @@ impl Plan<Weighted> {
         let room = scratch.len().saturating_sub(SCRATCH_ALIGNMENT - 1).checked_div(packer.needs.slot_bytes);
         let tensors = Tensors::at([plain], weights.address_mut(), &[]);
         // SAFETY: the caller vouches for the tensor that the packer reads, and the buffer has the packing's size.
-        unsafe { packer.launch(Some(tensors), scratch, &threads.limit(room.unwrap_or(usize::MAX))) }
+        unsafe { packer.launch(Some(&tensors), scratch, &threads.limit(room.unwrap_or(usize::MAX))) }
     }
 
     /// A product that takes nanoseconds is checked and called here, in the caller's own code.
@@ -217,8 +217,8 @@ impl Plan<Weighted> {
         let signature = self.signature();
         check_rank("the list of post-op operands", operands.len(), signature.operands.len())?;
         signature.operands.iter().zip(operands).try_for_each(|(tensor, slice)| tensor.check_slice(slice))?;
-        let tensors = (!signature.output.is_empty()).then(|| Tensors::at(inputs, output, operands));
+        let tensors = Tensors::at(inputs, output, operands);
         // SAFETY: the operands were checked above, and the caller vouches for the rest.
-        unsafe { self.launch(tensors, scratch, threads) }
+        unsafe { self.launch((!signature.output.is_empty()).then_some(&tensors), scratch, threads) }
     }
 }

@@ -11,12 +11,11 @@ use super::winograd::WinogradSums;
 use super::writer::{Writer, groups};
 use crate::operations::conv::geometry::{CHANNELS, Geometry};
 use crate::operations::conv::patch::corner;
-use crate::operations::conv::winograd::Worker;
 use crate::plan::cost::constants::REPEATED_BLOCK_SHARE;
 use crate::plan::cost::{cheapest, describe, unaliased};
 use crate::plan::{
-    Address, Call, FilterStrides, KernelList, Outline, Piece, Rounds, SCRATCH_ALIGNMENT, ScratchLayout, piece, share,
-    unravel,
+    Address, Call, FilterStrides, KernelList, Outline, Piece, Rounds, SCRATCH_ALIGNMENT, ScratchLayout, Worker, piece,
+    share, unravel,
 };
 use crate::problem::{Algorithm, Element};
 

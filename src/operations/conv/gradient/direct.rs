@@ -14,9 +14,10 @@ use super::blocks::{Blocking, COLUMNS, FilterBlock, INPUTS, WIDTH_TAPS};
 use super::choose::Choice;
 use crate::operations::conv::geometry::{Axis, CHANNELS, Geometry};
 use crate::operations::conv::patch::{ImageLayout, ImageReader, corner};
-use crate::operations::conv::winograd::Worker;
 use crate::plan::cost::stream_rate;
-use crate::plan::{Address, ContractArguments, KernelId, KernelList, ScratchLayout, for_each_index, piece, unravel};
+use crate::plan::{
+    Address, ContractArguments, KernelId, KernelList, ScratchLayout, Worker, for_each_index, piece, unravel,
+};
 use crate::problem::Sink;
 
 /// The innermost axis of the pixels.

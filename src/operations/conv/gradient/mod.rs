@@ -159,7 +159,7 @@ impl WeightGradientPlan {
         signature.source.check_slice(input)?;
         signature.output_gradient.check_slice(output_gradient)?;
         signature.filter.check_slice(filter_gradient)?;
-        let mut tensors = Tensors::new(&[input, output_gradient], filter_gradient, &[]);
+        let mut tensors = Tensors::at([input, output_gradient].map(Address::of), Address::of_mut(filter_gradient), &[]);
         match (&signature.bias, bias_gradient) {
             (Some(tensor), Some(slice)) => {
                 tensor.check_slice(slice)?;
@@ -172,7 +172,7 @@ impl WeightGradientPlan {
             }
         }
         // SAFETY: every length was checked above, and the borrows keep the outputs apart from the rest.
-        unsafe { self.0.launch(Some(tensors), scratch, threads) }
+        unsafe { self.0.launch(Some(&tensors), scratch, threads) }
     }
 }
 

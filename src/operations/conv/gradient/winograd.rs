@@ -12,9 +12,9 @@ use kernelsmith_isa::MAX_LANES;
 
 use super::blocks::{Blocking, COLUMNS, FilterBlock, INPUTS, WIDTH_TAPS};
 use crate::operations::conv::patch::ScratchArray;
-use crate::operations::conv::winograd::{Points, Reader, Tiling, Worker, is_finite, pieces};
+use crate::operations::conv::winograd::{Points, Reader, Tiling, is_finite, pieces};
 use crate::plan::cost::{even_block, stream_rate, unaliased};
-use crate::plan::{Address, ContractArguments, KernelId, KernelList, Piece, ScratchLayout, piece};
+use crate::plan::{Address, ContractArguments, KernelId, KernelList, Piece, ScratchLayout, Worker, piece};
 use crate::problem::Element;
 
 /// Inputs that are multiplied before they are transformed back: few enough for their points to stay in the cache.

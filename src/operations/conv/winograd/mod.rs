@@ -28,7 +28,7 @@ use kernelsmith_isa::MAX_LANES;
 pub(super) use self::cost::transform_cycles;
 use self::cost::{Costs, Model};
 use self::direct::DirectPath;
-pub(super) use self::reader::{Points, Reader, Worker};
+pub(super) use self::reader::{Points, Reader};
 use self::screen::Screen;
 pub(super) use self::search::{Candidate, Sum, TILE_LABELS, candidates, finalists};
 pub(super) use self::stages::is_finite;

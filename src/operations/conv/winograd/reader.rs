@@ -11,7 +11,7 @@ use kernelsmith_codegen::winograd::Stage;
 use super::POINT;
 use super::tiling::{Run, Tiling, pieces};
 use crate::operations::conv::geometry::{CHANNELS, Geometry};
-use crate::plan::{Address, Call, KernelId, KernelList, Piece, RawAddress, ScratchLayout};
+use crate::plan::{Address, KernelId, KernelList, Piece, RawAddress, ScratchLayout, Worker};
 use crate::problem::Element;
 
 /// What slots on padding read. They are aimed at its start again whenever the channels reach its end.
@@ -32,14 +32,6 @@ pub struct Slots {
     pub base: Address,
     /// Each slot's offset from the base, in bytes.
     pub table: RawAddress,
-}
-
-/// One thread's part in a call.
-#[derive(Clone, Copy)]
-pub struct Worker<'a> {
-    pub call: &'a Call<'a>,
-    /// No other worker touches it.
-    pub scratch: RawAddress,
 }
 
 #[derive(Debug)]

@@ -4,14 +4,13 @@ use std::ops::Range;
 
 use kernelsmith_codegen::generators::transform::MAX_CHANNELS;
 
-use super::reader::Worker;
 use super::stages::Stages;
 use super::{Candidate, Choice, POINT, Tiling, Winograd, choose};
 use crate::operations::conv::geometry::Geometry;
 use crate::operations::conv::select::Bands;
 use crate::plan::cost::constants::FORK_CYCLES;
 use crate::plan::cost::describe;
-use crate::plan::{Call, Outline, Program, SCRATCH_ALIGNMENT, for_each_index, piece, share, unravel};
+use crate::plan::{Call, Outline, Program, SCRATCH_ALIGNMENT, Worker, for_each_index, piece, share, unravel};
 use crate::problem::Algorithm;
 
 /// Up to this size, the pool may hold the same tiles several times, for workers that each take some of their panels.

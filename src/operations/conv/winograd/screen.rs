@@ -15,9 +15,9 @@ use kernelsmith_codegen::generators::margin::{self, Margin};
 use kernelsmith_codegen::generators::transform::MAX_CHANNELS;
 
 use super::cost::Model;
-use super::reader::{Slots, Worker};
+use super::reader::Slots;
 use super::{POINT, choose, lanes_for};
-use crate::plan::{Address, Call, KernelId, KernelList, Piece, ScratchLayout};
+use crate::plan::{Address, Call, KernelId, KernelList, Piece, ScratchLayout, Worker};
 
 /// The promise: an output's error is within this many accuracy budgets of the size that its own window gives.
 const PROMISED_BUDGETS: f64 = 100.0;

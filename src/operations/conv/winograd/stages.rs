@@ -9,12 +9,12 @@ use kernelsmith_codegen::generators::contract::argument as contract;
 use kernelsmith_codegen::generators::transform::{MAX_CHANNELS, argument};
 
 use super::direct::TilePart;
-use super::reader::{Points, Worker};
+use super::reader::Points;
 use super::screen::Screen;
 use super::tiling::{Run, pieces};
 use super::{Choice, POINT, Winograd, has_one_call};
 use crate::operations::conv::geometry::CHANNELS;
-use crate::plan::{Address, ContractArguments, piece};
+use crate::plan::{Address, ContractArguments, Worker, piece};
 
 /// How far ahead of the GEMM its weights are prefetched, at least.
 const WEIGHTS_AHEAD_BYTES: usize = 8192;
