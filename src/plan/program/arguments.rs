@@ -18,8 +18,10 @@ impl Kernel {
     /// # Safety
     /// This kernel is a map of that many axes and tensors, and each tensor holds a box of `extents`.
     pub(crate) unsafe fn map(&self, extents: &[usize], tensors: impl IntoIterator<Item = Address>) {
-        let mut arguments: ArrayVec<usize, MAX_MAP_ARGUMENTS> = extents.iter().copied().collect();
-        arguments.extend(tensors.into_iter().map(|address| address.word()));
+        // Pushed one by one, since `collect` and `extend` take a fifth of the time of a small operation.
+        let mut arguments = ArrayVec::<usize, MAX_MAP_ARGUMENTS>::new();
+        extents.iter().for_each(|&extent| arguments.push(extent));
+        tensors.into_iter().for_each(|address| arguments.push(address.word()));
         // SAFETY: as the caller promises.
         unsafe { self.call(&arguments) }
     }

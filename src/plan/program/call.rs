@@ -34,9 +34,9 @@ impl Tensors {
     pub fn at(inputs: impl IntoIterator<Item = Address>, output: Address, operands: &[&[f32]]) -> Tensors {
         // Filled in place, since copying it would take a tenth of the time of a small operation.
         let mut tensors = Tensors::default();
-        tensors.inputs.extend(inputs);
+        inputs.into_iter().for_each(|input| tensors.inputs.push(input));
         tensors.sink.push(output);
-        tensors.sink.extend(operands.iter().map(|operand| Address::of(operand)));
+        operands.iter().for_each(|operand| tensors.sink.push(Address::of(operand)));
         tensors.sink.push(output);
         tensors
     }
