@@ -1,9 +1,9 @@
-//! How a job's kernel uses vectors and caches, and how long it takes.
+//! How a job's kernel uses vectors and caches.
 
 use kernelsmith_codegen::generators::map::Traffic;
 use kernelsmith_codegen::generators::reduce::{Step, UNROLL};
 
-use super::job::{Computation, Home, Job, Operand};
+use super::job::{Computation, Job};
 use crate::plan::cost::constants::*;
 use crate::plan::cost::{Machine, bytes_of, cheapest};
 
@@ -11,22 +11,6 @@ use crate::plan::cost::{Machine, bytes_of, cheapest};
 const MANY_ROWS: usize = 16 * UNROLL;
 
 impl Job {
-    fn bytes_of(&self, operand: &Operand) -> f32 {
-        let moving = self.extents.iter().zip(&operand.strides).filter(|&(_, &stride)| stride != 0);
-        bytes_of(operand.element, moving.map(|(&extent, _)| extent as f32).product())
-    }
-
-    /// What it reads and writes in memory, unless a result needs a rescue.
-    fn moved_bytes(&self) -> f32 {
-        let is_used = |index: usize| match &self.computation {
-            Computation::Reduce(folds) => folds.steps.iter().any(|step| step.uses(index)),
-            Computation::Map(_) | Computation::Custom(_) => true,
-        };
-        let moved =
-            (0..).zip(&self.operands).filter(|&(index, operand)| operand.home != Home::Positions && is_used(index));
-        moved.map(|(_, operand)| self.bytes_of(operand)).sum()
-    }
-
     /// Whether its tensors are too large for the caches. Within them, prefetching costs more than it gains.
     pub fn is_far(&self, machine: &Machine) -> bool {
         machine.crowds_caches(self.moved_bytes())
@@ -83,23 +67,5 @@ impl Job {
         };
         let axes = (0..self.extents.len()).rev().filter(|&axis| self.extents[axis] > 1 && can_store(axis));
         cheapest(axes.map(cost).chain([(None, 1.0)])).unwrap_or((None, 1.0))
-    }
-
-    /// The modelled time on one core.
-    pub fn cycles(&self, machine: &Machine) -> f32 {
-        let lanes = machine.capabilities.lanes;
-        let instructions = match &self.computation {
-            Computation::Map(expr) => expr.cost() + self.operands.len(),
-            Computation::Reduce(folds) => folds
-                .steps
-                .iter()
-                .filter(|step| step.is_pass())
-                .map(|step| step.expr().cost() + PASS_INSTRUCTIONS)
-                .sum(),
-            Computation::Custom(kernel) => return self.size() * kernel.rows.cycles as f32,
-        };
-        let moved = self.moved_bytes();
-        let vectors = self.size() * self.vector_axis(lanes).1;
-        (vectors * instructions as f32 * machine.multiply_add(lanes)).max(machine.stream(moved, moved))
     }
 }

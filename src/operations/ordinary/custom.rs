@@ -97,7 +97,7 @@ impl Registry {
         self.insert(name, Registered::Expr(expr))
     }
 
-    /// Like [`register`](Self::register), for a kernel that is written in the [`ir`](crate::ir).
+    /// Like [`register`](Self::register), for a kernel that is written in the [`ir`](crate::custom::ir).
     ///
     /// The kernel's argument words are a number of rows, the address of the output's first row, and that of each
     /// input's. Rows follow each other without gaps. Threads call it at once, each on rows of its own.

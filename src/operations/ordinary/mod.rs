@@ -7,6 +7,7 @@ mod average;
 mod choose;
 mod chunks;
 mod code;
+mod cost;
 mod custom;
 mod elementwise;
 mod job;

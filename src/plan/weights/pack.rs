@@ -91,7 +91,7 @@ impl Part {
                 UNIT_ELEMENTS / (format.taps.iter().product::<usize>() * format.width),
                 MAX_CHANNELS / 2,
             ),
-            copy: list.add(Map::copy(extents, to, from)),
+            copy: list.add(Map { element: format.element, ..Map::copy(extents, to, from) }),
             transform: format.filter_transform(machine.capabilities.lanes).map(|transform| list.add(transform)),
             strides,
         }

@@ -3,12 +3,11 @@
 use kernelsmith_codegen::generators::contract::Product;
 
 use crate::operations::conv::select::Planner;
-use crate::plan::cost::constants::DIRECT_LINE_CYCLES;
+use crate::plan::cost::constants::{DIRECT_LINE_CYCLES, PAGE_BYTES};
 use crate::plan::cost::{Contraction, bytes_of, overlap};
 
 /// Lane-wise products this short wait for memory, which is up to twice as fast if a tile's rows stay within a page.
 const MEMORY_BOUND_TERMS: usize = 16;
-const PAGE_BYTES: usize = 4096;
 
 impl Planner<'_> {
     /// One line of the output, for one slab.

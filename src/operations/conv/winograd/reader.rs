@@ -86,7 +86,7 @@ impl Reader {
             slot_strides = [height * width, width, 1].map(|slots| slots * MAX_CHANNELS);
             let extents = [depth, height, width, usize::MAX].map(Map::up_to);
             let copy = Map::copy(extents.to_vec(), [&slot_strides[..], &[1]].concat(), source);
-            (scratch.reserve(element, depth * slot_strides[0]), list.add(copy))
+            (scratch.reserve(element, depth * slot_strides[0]), list.add(Map { element, ..copy }))
         });
         let mut reader = Reader {
             table: scratch.reserve_bytes(slots.iter().product::<usize>() * size_of::<usize>()),
