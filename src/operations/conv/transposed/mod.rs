@@ -173,16 +173,17 @@ impl PhaseGroup {
         self.counts().iter().product()
     }
 
-    /// The most workers that take whole phases on their own: one for each if phases are too short to share, and
-    /// otherwise as many as stay level.
-    fn most_alone(&self) -> usize {
+    /// Whether each worker takes whole phases, instead of all sharing each: if there are enough to stay level, or if one
+    /// phase is too short for all.
+    fn is_shared_out(&self, workers: usize) -> bool {
         let count = self.count();
-        if max_workers(self.program.cycles()) < count { count } else { count / LEVEL_TASKS_PER_WORKER }
+        count >= LEVEL_TASKS_PER_WORKER * workers || max_workers(self.program.cycles()) < workers.min(count)
     }
 
-    /// Whether each worker takes whole phases, instead of all sharing each.
-    fn is_shared_out(&self, workers: usize) -> bool {
-        workers.min(self.count()) <= self.most_alone()
+    /// The most workers that then have a phase at once.
+    fn most_alone(&self) -> usize {
+        let count = self.count();
+        if self.is_shared_out(count) { count } else { count / LEVEL_TASKS_PER_WORKER }
     }
 }
 
