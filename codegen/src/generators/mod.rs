@@ -18,6 +18,7 @@ use std::hash::Hash;
 
 use kernelsmith_isa::Capabilities;
 
+pub use self::nest::lanes_for;
 use crate::ir::{Address, Builder, Count, Element, Function, Source};
 
 /// The descriptor of one kernel. Equal descriptors give equal code, so a descriptor is a cache key.

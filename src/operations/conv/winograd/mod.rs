@@ -20,6 +20,7 @@ mod stages;
 mod tiling;
 
 use kernelsmith_codegen::generators::contract::{AStrides, BStrides, Contract, Tile};
+use kernelsmith_codegen::generators::lanes_for;
 use kernelsmith_codegen::generators::map::Map;
 use kernelsmith_codegen::generators::transform::MAX_CHANNELS;
 use kernelsmith_codegen::winograd::{AxisTile, Stage};
@@ -112,7 +113,7 @@ impl Winograd {
         let costs = model.costs(&tile, machine.contract(&model.gemm(None), &tile), choice.block_tiles);
 
         let mut scratch = ScratchLayout::default();
-        let lanes = lanes_for(machine, geometry.inputs);
+        let lanes = lanes_for(Some(geometry.inputs), machine.capabilities);
         let reader = Reader::new(&geometry, tiling, Stage::Input, lanes, &mut scratch, list);
         let screen = Screen::new(&model, accuracy, &mut scratch, list);
         let direct = DirectPath::new(machine, &reader, &format, tile.lanes, list);
@@ -153,11 +154,6 @@ impl Winograd {
             output_run,
         }
     }
-}
-
-/// The narrowest vector that holds `elements`, or else the widest.
-fn lanes_for(machine: &Machine, elements: usize) -> usize {
-    machine.widths().filter(|&lanes| lanes >= elements).last().unwrap_or(machine.capabilities.lanes)
 }
 
 /// The columns that the kernel computes in the last panel, or zero if that is as wide as the others.

@@ -11,12 +11,13 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 use kernelsmith_codegen::generators::energy::{self, Energy};
+use kernelsmith_codegen::generators::lanes_for;
 use kernelsmith_codegen::generators::margin::{self, Margin};
 use kernelsmith_codegen::generators::transform::MAX_CHANNELS;
 
 use super::cost::Model;
 use super::reader::Slots;
-use super::{POINT, choose, lanes_for};
+use super::{POINT, choose};
 use crate::plan::{Address, Call, KernelId, KernelList, Piece, ScratchLayout, Worker};
 
 /// The promise: an output's error is within this many accuracy budgets of the size that its own window gives.
@@ -50,7 +51,7 @@ impl Screen {
         let tile = candidate.axes();
         let [energy, last_energy] = list.add_with_last(inputs, inputs.min(MAX_CHANNELS), |channels| Energy {
             element: geometry.input_element,
-            lanes: lanes_for(machine, channels),
+            lanes: lanes_for(Some(channels), machine.capabilities),
             slots: candidate.slots as usize,
             channels,
         });
@@ -58,7 +59,7 @@ impl Screen {
         let axes: ArrayVec<usize, 3> = (0..3).rev().filter(|&axis| tile[axis].window() > 1).collect();
         let margin = Margin {
             element: POINT,
-            lanes: lanes_for(machine, tile[axes[axes.len() - 1]].outputs),
+            lanes: lanes_for(Some(tile[axes[axes.len() - 1]].outputs), machine.capabilities),
             axes: axes.iter().map(|&axis| tile[axis]).collect(),
         };
         let variance = f64::from(choose::sum(geometry, depth_block).variance());
