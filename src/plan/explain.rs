@@ -61,7 +61,9 @@ impl<S: Any> Blueprint<S> {
     pub fn explain(&self, threads: usize) -> Result<Explanation> {
         let needs = Needs::of(&*self.program);
         let workers = needs.workers(threads);
-        let (outline, cycles, target) = (self.program.outline(workers), self.program.cycles(), self.cpu.target);
+        let outline = self.program.outline(workers);
+        let cycles = self.program.cycles();
+        let target = self.cpu.target;
         let mut kernels = Vec::new();
         for (index, recipe) in self.kernels.0.iter().enumerate() {
             let code = match compile(recipe.function(target), target)? {

@@ -12,7 +12,8 @@ pub(crate) fn run_once<S: Send + Sync + 'static, T: Clone + Default>(
     run: impl FnOnce(&mut [T], &mut [u8], &Threads) -> Result<()>,
 ) -> Result<Vec<T>> {
     let threads = Threads::default();
-    let (mut scratch, mut output) = (Scratch::try_new(plan.scratch_bytes(threads.count()))?, zeroed_vec(output.len())?);
+    let mut scratch = Scratch::try_new(plan.scratch_bytes(threads.count()))?;
+    let mut output = zeroed_vec(output.len())?;
     run(&mut output, &mut scratch, &threads).map(|()| output)
 }
 

@@ -106,10 +106,12 @@ impl Needs {
 
 impl<S: Send + Sync + 'static> Plan<S> {
     pub fn load(blueprint: Blueprint<S>, source: KernelSource) -> Result<Plan<S>> {
-        let (kernels, program) = (blueprint.kernels.load(&source, blueprint.cpu.target)?, &*blueprint.program);
+        let kernels = blueprint.kernels.load(&source, blueprint.cpu.target)?;
+        let program = &*blueprint.program;
         let only_call = program.only_call().map(|(id, swaps)| (kernels[id.0].clone(), swaps));
         let flushing = kernels.iter().map(Kernel::flushing).collect();
-        let (needs, Blueprint { cpu, signature, program, kernels: recipes }) = (Needs::of(program), blueprint);
+        let needs = Needs::of(program);
+        let Blueprint { cpu, signature, program, kernels: recipes } = blueprint;
         let blueprint = Arc::new(Blueprint { cpu, signature: (), program, kernels: recipes });
         Ok(Plan { blueprint, signature: Arc::new(signature), kernels, flushing, only_call, needs, source })
     }
@@ -163,12 +165,14 @@ impl<S: Send + Sync + 'static> Plan<S> {
     /// # Safety
     /// The tensors are those that the program expects, with the planned sizes, and no output overlaps another tensor.
     pub unsafe fn launch(&self, tensors: Option<&Tensors>, scratch: &mut [u8], threads: &Threads) -> Result<()> {
-        let (needs, isa) = (self.needs, self.blueprint.cpu.target.isa);
+        let needs = self.needs;
+        let isa = self.blueprint.cpu.target.isa;
         let workers = self.check_scratch(scratch, threads)?;
         check_thread(isa)?;
         if let Some(tensors) = tensors {
             let common = RawAddress(RawAddress::of(scratch.as_mut_ptr()).0.next_multiple_of(SCRATCH_ALIGNMENT));
-            let (slots, slot_bytes) = (common.plus_bytes(needs.common_bytes), needs.slot_bytes);
+            let slots = common.plus_bytes(needs.common_bytes);
+            let slot_bytes = needs.slot_bytes;
             let kernels = if threads.flushes_denormals() { &self.flushing } else { &self.kernels };
             let call = Call { kernels, isa, tensors, common, slots, slot_bytes, workers, threads };
             // SAFETY: the caller vouches for the tensors, and the scratch is long enough and borrowed exclusively.

@@ -130,14 +130,14 @@ impl<'a> Bank<'a> {
 }
 
 /// Renames the registers of one instruction.
-struct Step<'a, 'b> {
+struct Renumbering<'a, 'b> {
     banks: &'a mut [Bank<'b>; 2],
     inst: &'a Inst,
     position: u32,
     share_only_first: bool,
 }
 
-impl Visitor for Step<'_, '_> {
+impl Visitor for Renumbering<'_, '_> {
     #[inline(always)]
     fn read(&mut self, class: Class, number: &mut u32) {
         let bank = &mut self.banks[class as usize];
@@ -221,7 +221,7 @@ pub(super) fn scan(
             *temporary = file.vectors[rank];
             lent |= 1 << rank;
         }
-        Step { banks: &mut banks, inst, position, share_only_first }.visit(renamed);
+        Renumbering { banks: &mut banks, inst, position, share_only_first }.visit(renamed);
         banks[Class::Vector as usize].free |= lent;
         for bank in &mut banks {
             if bank.exhausted {

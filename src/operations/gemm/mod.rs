@@ -45,14 +45,14 @@ pub struct Gemm {
     layouts: [Layout; 3],
     alpha: Exact,
     beta: Exact,
-    post_ops: Vec<Step>,
+    post_ops: Vec<ChainEntry>,
     #[serde(rename = "packed")]
     pub(crate) is_packed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Step {
+enum ChainEntry {
     /// Spans the last axis, whose number depends on the batch.
     Bias,
     #[serde(rename = "op")]
@@ -112,13 +112,13 @@ impl Gemm {
 
     /// Appends a post-op. They apply in the order given, after `alpha` and `beta`.
     pub fn post_op(mut self, op: PostOp) -> Gemm {
-        self.post_ops.push(Step::Given(op));
+        self.post_ops.push(ChainEntry::Given(op));
         self
     }
 
     /// Appends the addition of one number for each column, which is an operand of [`GemmPlan::run_with`].
     pub fn bias(mut self) -> Gemm {
-        self.post_ops.push(Step::Bias);
+        self.post_ops.push(ChainEntry::Bias);
         self
     }
 
@@ -133,11 +133,11 @@ impl Gemm {
     }
 
     pub(crate) fn chain(&self) -> Vec<PostOp> {
-        let op = |step: &Step| match step {
-            Step::Bias => {
+        let op = |step: &ChainEntry| match step {
+            ChainEntry::Bias => {
                 PostOp::Binary { operator: Operator::Add, spans: Spans(2 << self.batches[0].len().min(MAX_BATCH_AXES)) }
             }
-            Step::Given(op) => op.clone(),
+            ChainEntry::Given(op) => op.clone(),
         };
         self.post_ops.iter().map(op).collect()
     }
@@ -176,6 +176,6 @@ impl Key for Gemm {
     fn canonical(&self) -> Option<Gemm> {
         let Weighted { input, weights, output, .. } = self.check().ok()?.0;
         let layouts = [input, weights, output].map(|tensor| Layout::Strided(tensor.steps()));
-        Some(Gemm { layouts, post_ops: self.chain().into_iter().map(Step::Given).collect(), ..self.clone() })
+        Some(Gemm { layouts, post_ops: self.chain().into_iter().map(ChainEntry::Given).collect(), ..self.clone() })
     }
 }

@@ -11,7 +11,8 @@ const OUTPUT: usize = 1;
 pub(super) fn rescue(average: Expr, divisor: Expr, terms: f32) -> Rescue {
     // A power of two changes no digit. One more halving leaves room for the sum's rounding.
     let scale = 0.5 / (terms as u64).next_power_of_two() as f32;
-    let (doubt, sum) = (Step::value(1), Step::value(2));
+    let doubt = Step::value(1);
+    let sum = Step::value(2);
     // Rounding may carry the average of the largest floats past them.
     let bounded = (&sum / (divisor * scale)).max(f32::MIN).min(f32::MAX);
     let rescued = sum.abs().less(f32::INFINITY).select(bounded, &sum);

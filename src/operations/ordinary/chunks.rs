@@ -50,7 +50,8 @@ impl Statistic {
 impl<'a> Chunks<'a> {
     /// `None` unless the reduction is long.
     pub fn new(whole: &'a Job) -> Option<Chunks<'a>> {
-        let (extents, strides) = (&whole.extents, &whole.operands[0].strides);
+        let extents = &whole.extents;
+        let strides = &whole.operands[0].strides;
         let reduced = whole.kept..extents.len();
         if extents.contains(&0) || whole.size() < (8 * CHUNK) as f32 {
             return None;
@@ -124,7 +125,9 @@ impl<'a> Chunks<'a> {
     /// The jobs of the first stage. Their axes are the chunks, the kept ones, the bands and the reduced ones.
     fn summarise(&self, sources: usize, statistics: &[Statistic]) -> Vec<Job> {
         let Chunks { whole, axis, length, band, .. } = *self;
-        let (extent, kept, has_bands) = (whole.extents[axis], whole.kept, band < length);
+        let extent = whole.extents[axis];
+        let kept = whole.kept;
+        let has_bands = band < length;
         let arrange = |chunks: usize, values: &[usize], bands: usize| {
             [&[chunks], &values[..kept], &[bands], &values[kept..]].concat()
         };
@@ -133,7 +136,8 @@ impl<'a> Chunks<'a> {
             Operand { strides: arrange(self.results(), &operand.strides, 0), ..operand }
         };
         let clearing = statistics.iter().enumerate().filter(|_| has_bands).map(|(index, statistic)| {
-            let (extents, mut operand) = ([&[self.count()], &whole.extents[..kept]].concat(), summary(index, 0));
+            let extents = [&[self.count()], &whole.extents[..kept]].concat();
+            let mut operand = summary(index, 0);
             operand.strides.truncate(1 + kept);
             Job::new(extents, 1 + kept, vec![operand], Computation::Map(statistic.empty.into()))
         });

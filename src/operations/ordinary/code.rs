@@ -29,7 +29,9 @@ struct Written(Function);
 impl Custom {
     /// The problem to add to a [`Manifest`](crate::bundle::Manifest) for this back end.
     pub fn code(&self, isa: Isa) -> CustomCode {
-        let (name, each_row, rows) = (self.kernel.name.clone(), self.kernel.rows.clone(), self.rows);
+        let name = self.kernel.name.clone();
+        let each_row = self.kernel.rows.clone();
+        let rows = self.rows;
         CustomCode { name, each_row, rows, function: self.kernel.generate(isa.capabilities()) }
     }
 }

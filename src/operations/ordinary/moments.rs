@@ -37,7 +37,8 @@ impl Steps {
 
 /// Normalises rows of `count` elements, which are input 0. `store` gives the step that takes each result.
 pub(super) fn normalise(count: f32, epsilon: f32, store: impl Fn(Expr) -> Step) -> Folds {
-    let (x, mut steps) = (Expr::input(0), Steps::default());
+    let x = Expr::input(0);
+    let mut steps = Steps::default();
     let sum = steps.sum(x.clone());
     let mean = steps.derive(sum * (1.0 / count));
     let centred = &x - &mean;
@@ -68,7 +69,8 @@ pub(super) fn normalise(count: f32, epsilon: f32, store: impl Fn(Expr) -> Step) 
     steps.0.push(store(centred * careful));
 
     // A norm may run in place, so each row is judged before it is stored.
-    let (doubt, careful_steps) = (is_in_doubt(mean, squares, count, epsilon), steps.0.split_off(usual_steps));
+    let doubt = is_in_doubt(mean, squares, count, epsilon);
+    let careful_steps = steps.0.split_off(usual_steps);
     Folds::new(steps.0, Some(Rescue { doubt, is_deferred: false, steps: careful_steps }))
 }
 

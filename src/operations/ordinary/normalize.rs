@@ -171,7 +171,8 @@ impl Rows {
 
     /// `computation` gets the number of elements in a row.
     fn lower(&self, parameters: &[&'static str], computation: impl FnOnce(f32) -> Computation) -> Result<Lowered> {
-        let (rank, is_reduced) = (self.shape.len(), axis_set(&self.axes, self.shape.len())?);
+        let rank = self.shape.len();
+        let is_reduced = axis_set(&self.axes, self.shape.len())?;
         let (input, output) = self.layouts.tensors(&self.shape, &self.shape)?;
         let row = only(&self.shape, &is_reduced, true);
         let parameters = parameters.iter().map(|name| tensor(name, &row, &Layout::ChannelsFirst));

@@ -55,7 +55,8 @@ layouts!(Pad, layouts);
 impl Pad {
     /// Puts zeros before and after each of at most eight axes, as many as `padding` says.
     pub fn new(shape: &[usize], padding: &[(usize, usize)]) -> Pad {
-        let (shape, padding) = (shape.to_vec(), padding.to_vec());
+        let shape = shape.to_vec();
+        let padding = padding.to_vec();
         Pad { shape, padding, mode: PadMode::Constant(0.0), layouts: Layouts::ROW_MAJOR }
     }
 
@@ -90,7 +91,9 @@ impl Pad {
         let shape: Vec<usize> = self.shape.iter().zip(&self.padding).map(padded).collect();
         let (input, output) = self.layouts.tensors(&self.shape, &shape)?;
 
-        let (mut extents, mut to, mut from) = (self.shape.clone(), output.steps(), input.steps());
+        let mut extents = self.shape.clone();
+        let mut to = output.steps();
+        let mut from = input.steps();
         let is_plain = |axis: &usize| self.padding[*axis] == (0, 0);
         merge_axes(output.memory_order().into_iter().filter(is_plain), &mut extents, &mut [&mut to, &mut from]);
         let operands = vec![Operand::new(Home::Output(0), to), Operand::new(Home::Input(0), from)];
@@ -100,7 +103,8 @@ impl Pad {
         let mut jobs = vec![Job { corner: vec![0; shape.len()], ..middle }];
         let mut whole = jobs[0].clone();
         for axis in output.memory_order().into_iter().rev().filter(|axis| !is_plain(axis)) {
-            let (extent, (before, after)) = (self.shape[axis], self.padding[axis]);
+            let extent = self.shape[axis];
+            let (before, after) = self.padding[axis];
             let beside = if let PadMode::Constant(_) = self.mode { std::slice::from_ref(&whole) } else { &jobs };
             let sides = [(0, before), (before + extent, after)];
             let border = beside.iter().flat_map(|job| sides.map(|side| self.border(job.clone(), axis, side)));

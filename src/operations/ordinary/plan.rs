@@ -218,13 +218,15 @@ mod tests {
     fn streamed_rows_start_at_any_alignment() {
         // An odd width gives the rows every offset within a cache line.
         for [rows, width] in [[17, 513], [1, 1027]] {
-            let (x, row, [a, b]) = (whole_numbers(rows * width), whole_numbers(width), Expr::inputs());
+            let x = whole_numbers(rows * width);
+            let row = whole_numbers(width);
+            let [a, b] = Expr::inputs();
             let expected: Vec<f32> = (0..x.len()).map(|i| 2.0 * x[i] + row[i % width]).collect();
             let descriptor = Elementwise::new(a * 2.0 + b, &[&[rows, width], &[width]]);
             for plan in far_plans(|| descriptor.lower()) {
                 for flush in [Flush::Start, Flush::End] {
-                    let (mut data, mut output) =
-                        (Guarded::from_slice(&x, flush), Guarded::filled(x.len(), f32::NAN, flush));
+                    let mut data = Guarded::from_slice(&x, flush);
+                    let mut output = Guarded::filled(x.len(), f32::NAN, flush);
                     plan.run(&[&data, &row], &mut output, &mut [], &Threads::serial()).unwrap();
                     plan.run_in_place(&mut data, &[&row], &mut [], &Threads::serial()).unwrap();
                     assert!(*output == expected && *data == expected);

@@ -93,7 +93,8 @@ impl Reduce {
     }
 
     fn lower_to(&self, is_index: bool) -> Result<Lowered> {
-        let (rank, is_reduced) = (self.shape.len(), axis_set(&self.axes, self.shape.len())?);
+        let rank = self.shape.len();
+        let is_reduced = axis_set(&self.axes, self.shape.len())?;
         let (input, output) = self.layouts.tensors(&self.shape, &only(&self.shape, &is_reduced, false))?;
         let output = output.holding(if is_index { Element::U32 } else { Element::F32 });
         let terms =
@@ -125,7 +126,8 @@ impl Reduce {
             let terms = terms.len() as f32;
             (self.reduction == Reduction::Mean).then(|| average::rescue(mean, terms.into(), terms))
         };
-        let (count, finish) = (sources.len(), Step::Store(sources.len(), result.clone()));
+        let count = sources.len();
+        let finish = Step::Store(sources.len(), result.clone());
         let folds = statistics.iter().map(|statistic| Step::Fold(statistic.fold, statistic.of_element.clone(), None));
         let work = Folds::new(folds.chain([finish.clone()]).collect(), rescue(result)).into();
         sources.push(Operand::of(Home::Output(0), &output, rank));

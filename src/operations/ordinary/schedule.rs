@@ -108,8 +108,8 @@ impl Program for Schedule {
         let mut outline = Outline::of_units(Algorithm::Direct, Vec::new(), 0, workers, 0.0);
         for Stage { jobs, split, cycles } in &self.stages {
             let how = split.map_or("on one thread".into(), |split| format!("split along an axis of {}", split.extent));
-            let (choices, units) =
-                (vec![("stage", format!("{} job(s), {how}", jobs.len()))], split.map_or(1, Split::units));
+            let choices = vec![("stage", format!("{} job(s), {how}", jobs.len()))];
+            let units = split.map_or(1, Split::units);
             outline.append(Outline::of_units(Algorithm::Direct, choices, units, workers, *cycles), 1, 1);
         }
         outline

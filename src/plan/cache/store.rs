@@ -179,7 +179,8 @@ impl Store {
                 // Keeping it would push out everything else, and then itself.
                 ledger.evictions += 1;
             } else {
-                let (id, last_used) = (claim.id, now());
+                let id = claim.id;
+                let last_used = now();
                 claim.fulfil(value);
                 ledger.oldest_first.push(Reverse(Ticket { last_used, id, bytes }));
                 ledger.bytes += bytes;

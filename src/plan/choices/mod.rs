@@ -63,7 +63,8 @@ impl FromStr for Choices {
 
     fn from_str(text: &str) -> Result<Choices> {
         let part = |text: &str| {
-            let (mut part, mut names) = (Vec::new(), HashSet::new());
+            let mut part = Vec::new();
+            let mut names = HashSet::new();
             for word in text.split(',').flat_map(str::split_whitespace) {
                 let refuse = |reason: &str| Error::Choice { given: word.into(), reason: reason.into() };
                 let (name, value) = word.split_once('=').ok_or_else(|| refuse("expected NAME=VALUE"))?;

@@ -112,7 +112,8 @@ pub(crate) fn bytes_of(element: Element, count: f32) -> f32 {
 
 /// The time of two things that overlap, though never perfectly.
 pub(crate) fn overlap(first: f32, second: f32) -> f32 {
-    let (long, short) = (first.max(second), first.min(second));
+    let long = first.max(second);
+    let short = first.min(second);
     if long > 0.0 { long + UNHIDDEN_SHARE * short * short / long } else { 0.0 }
 }
 

@@ -22,7 +22,8 @@ pub(super) fn split(units: usize, workers: usize) -> (usize, impl Fn(usize) -> R
         (1, _) => 0..units,
         (_, true) => task..task + 1,
         _ => {
-            let (share, piece) = (share(units, workers, task % workers), task / workers);
+            let share = share(units, workers, task % workers);
+            let piece = task / workers;
             let cut = |piece: usize| share.start + (share.len() * PIECES[piece]).div_ceil(32);
             cut(piece)..cut(piece + 1)
         }

@@ -51,7 +51,8 @@ impl Format {
 
     /// The stride of each spatial axis of the taps.
     pub fn tap_strides(&self) -> [usize; 3] {
-        let ([depth, height, width], plane) = (self.taps, self.plane());
+        let [depth, height, width] = self.taps;
+        let plane = self.plane();
         if self.winograd.is_some() {
             [plane, depth * plane, depth * height * plane]
         } else {
@@ -71,7 +72,8 @@ impl Format {
 
     /// The kernel that turns taps into points, in vectors of at most `lanes`.
     pub fn filter_transform(&self, lanes: usize) -> Option<Transform> {
-        let (lanes, axes) = (lanes.min(1 << self.width.trailing_zeros()), self.winograd?.into_iter().rev().collect());
+        let lanes = lanes.min(1 << self.width.trailing_zeros());
+        let axes = self.winograd?.into_iter().rev().collect();
         Some(Transform { element: self.element, lanes, stage: Stage::Filter, axes, tail: 0 })
     }
 

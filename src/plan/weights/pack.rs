@@ -106,7 +106,8 @@ impl Part {
         panel: usize,
         inputs: Range<usize>,
     ) {
-        let (mut slab, first) = (panel / format.panels(), panel % format.panels() * format.width);
+        let mut slab = panel / format.panels();
+        let first = panel % format.panels() * format.width;
         let mut from = plain.plus(inputs.start * self.strides.input);
         for (extent, stride) in format.slabs.iter().zip(&self.strides.slabs).rev() {
             (from, slab) = (from.plus(slab % extent * stride), slab / extent);

@@ -55,7 +55,9 @@ impl Weighted {
 
     /// The same signature, with the tensors as another descriptor of the problem spells them.
     pub fn with_tensors(&self, [input, weights, output]: [Tensor; 3]) -> Weighted {
-        let (operands, packing, packer) = (self.operands.clone(), self.packing.clone(), self.packer.clone());
+        let operands = self.operands.clone();
+        let packing = self.packing.clone();
+        let packer = self.packer.clone();
         Weighted { input, weights, output, operands, packing, packer }
     }
 
@@ -94,7 +96,8 @@ impl Weighted {
 impl Plan<Weighted> {
     /// The packing, and the plan that packs it, whose kernels are generated now if they never were.
     fn packer(&self) -> Result<(&Packing, &Plan<()>)> {
-        let (signature, cpu) = (self.signature(), self.blueprint.cpu);
+        let signature = self.signature();
+        let cpu = self.blueprint.cpu;
         let Some((packing, sources)) = &signature.packing else {
             return Err(Error::Invalid { field: "the descriptor", expected: "marked `packed` for B to be packed" });
         };

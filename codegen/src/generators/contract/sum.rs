@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::update::{Step, Sums};
+use super::update::{DepthStep, Sums};
 use super::{Product, TapStrides, Window, argument};
 use crate::ir::{Address, Builder, Word, WordOp};
 
@@ -130,11 +130,10 @@ fn depth(b: &mut Builder, sums: &Sums, at: Cursor, length: usize, taps: &[Tap], 
         let mut steps = Vec::with_capacity(taps.len());
         for (way, k) in (0..length).step_by(stride).enumerate() {
             steps.clear();
-            steps.extend(
-                taps.iter()
-                    .filter(|tap| !tap.rows.is_empty())
-                    .map(|tap| Step { at: at.moved(tap_strides, tap.index).moved(strides, k), rows: tap.rows.clone() }),
-            );
+            steps.extend(taps.iter().filter(|tap| !tap.rows.is_empty()).map(|tap| DepthStep {
+                at: at.moved(tap_strides, tap.index).moved(strides, k),
+                rows: tap.rows.clone(),
+            }));
             sums.update(b, &steps, k..length.min(k + stride), way);
         }
     };

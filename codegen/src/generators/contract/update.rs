@@ -44,7 +44,7 @@ enum Along {
 }
 
 /// One tap at one depth: where its factors are, and the rows that take part.
-pub struct Step {
+pub struct DepthStep {
     pub at: Cursor,
     pub rows: Range<usize>,
 }
@@ -160,7 +160,7 @@ impl<'a> Sums<'a> {
     }
 
     /// Adds the products of `steps`, which are at `depth` along their taps.
-    pub fn update(&self, b: &mut Builder, steps: &[Step], depth: Range<usize>, way: usize) {
+    pub fn update(&self, b: &mut Builder, steps: &[DepthStep], depth: Range<usize>, way: usize) {
         match (self.schedule, self.contract.tile.product) {
             (Schedule::HoldA, _) => steps.iter().for_each(|step| self.hold_a(b, self.way(way), step, &depth)),
             (_, Product::Grouped { .. }) => {
@@ -175,7 +175,7 @@ impl<'a> Sums<'a> {
         &self.registers[turn % self.ways() * size..][..size]
     }
 
-    fn hold_b(&self, b: &mut Builder, way: usize, steps: &[Step], depth: &Range<usize>, vectors: Range<usize>) {
+    fn hold_b(&self, b: &mut Builder, way: usize, steps: &[DepthStep], depth: &Range<usize>, vectors: Range<usize>) {
         let mut held = Vec::with_capacity(steps.len() * vectors.len());
         let mut uses = Vec::with_capacity(steps.len() * self.place.rows);
         for (turn, step) in (way..).zip(steps) {
@@ -199,7 +199,7 @@ impl<'a> Sums<'a> {
         }
     }
 
-    fn hold_a(&self, b: &mut Builder, sums: &[Vreg], step: &Step, depth: &Range<usize>) {
+    fn hold_a(&self, b: &mut Builder, sums: &[Vreg], step: &DepthStep, depth: &Range<usize>) {
         let lanes = self.lanes_of_a(b);
         let rows_per_register = if lanes == Some(Along::Rows) { b.lanes() } else { 1 };
         let hold = |row| {
@@ -237,7 +237,7 @@ impl<'a> Sums<'a> {
         }
     }
 
-    fn a_address(&self, step: &Step, row: usize) -> Address {
+    fn a_address(&self, step: &DepthStep, row: usize) -> Address {
         step.at.a.skip(self.contract.a.row.wrapping_mul(row))
     }
 

@@ -59,7 +59,7 @@ impl FilterBlock {
 
 /// One weight gradient, with the way that the planner cut it up.
 #[derive(Debug)]
-pub(super) struct Blocking {
+pub(super) struct FilterBlocking {
     pub geometry: Geometry,
     pub choice: Choice,
     pub filter: FilterStrides,
@@ -67,7 +67,7 @@ pub(super) struct Blocking {
     pub is_batch_empty: bool,
 }
 
-impl Blocking {
+impl FilterBlocking {
     pub fn slab_extents(&self) -> PerFilterAxis<usize> {
         let [depth, height, width] = self.geometry.taps();
         [depth, height, width, self.geometry.inputs, self.geometry.slab_columns(self.choice.direct.tile.product)]
@@ -109,7 +109,7 @@ impl Blocking {
 
 #[derive(Debug)]
 pub(super) struct Blocks {
-    blocking: Blocking,
+    blocking: FilterBlocking,
     /// The number of slabs, and of blocks along each axis of one.
     grid: [usize; 6],
     /// Unless the sums are in place.
@@ -125,8 +125,8 @@ pub(super) struct Blocks {
 }
 
 impl Blocks {
-    pub fn new(blocking: Blocking, cycles: f32, list: &mut KernelList) -> Blocks {
-        let Blocking { geometry, choice, .. } = &blocking;
+    pub fn new(blocking: FilterBlocking, cycles: f32, list: &mut KernelList) -> Blocks {
+        let FilterBlocking { geometry, choice, .. } = &blocking;
         let [d, h, w, i, c] = std::array::from_fn(|axis| blocking.slab_extents()[axis].div_ceil(choice.block[axis]));
         let grid = [geometry.slabs(choice.direct.tile.product), d, h, w, i, c];
         let writer = (!blocking.is_in_place()).then(|| Writer::new(&blocking, list));
@@ -228,7 +228,7 @@ impl Blocks {
 
     /// Block number `index`, with its sums for one slice.
     fn block(&self, Worker { call, scratch }: Worker, index: usize, slice: usize) -> FilterBlock {
-        let Blocking { geometry, choice, filter, .. } = &self.blocking;
+        let FilterBlocking { geometry, choice, filter, .. } = &self.blocking;
         let [slab, position @ ..] = unravel(index, self.grid);
         let extents = self.blocking.slab_extents();
         let strides = self.blocking.sum_strides();
@@ -272,7 +272,7 @@ impl Blocks {
     /// Writes a block whose sums are complete. A panel that Winograd has marked is first summed again tap by tap, so that
     /// Inf and NaN reach only the weights that depend on them.
     unsafe fn finish(&self, worker: Worker, block: &FilterBlock) {
-        let Blocking { geometry, choice: Choice { direct, .. }, .. } = &self.blocking;
+        let FilterBlocking { geometry, choice: Choice { direct, .. }, .. } = &self.blocking;
         // SAFETY: the caller owns this block's sums, this scratch and the block's part of the filter.
         unsafe {
             for panel in block.panels(direct.tile.columns).filter(|_| self.winograd.is_some()) {

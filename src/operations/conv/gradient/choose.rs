@@ -59,13 +59,13 @@ pub(super) struct Choice {
     pub summing_cycles: f32,
 }
 
-pub(super) struct Planner<'a> {
+pub(super) struct GradientPlanner<'a> {
     pub geometry: &'a Geometry,
     pub machine: &'a Machine,
     pub accuracy: f32,
 }
 
-impl Planner<'_> {
+impl GradientPlanner<'_> {
     pub fn choose(&self, algorithm: Algorithm, chooser: &mut Chooser) -> Result<Choice> {
         let direct = (algorithm != Algorithm::Winograd).then(|| self.direct_choices());
         let winograd = (algorithm != Algorithm::Direct).then(|| self.winograd(None));
@@ -113,7 +113,7 @@ impl Planner<'_> {
 
     /// The best choice with Winograd, and with the tile `only` if that is given.
     fn winograd(&self, only: Option<[AxisTile; 3]>) -> Result<Choice, &'static str> {
-        let Planner { geometry, machine, accuracy } = *self;
+        let GradientPlanner { geometry, machine, accuracy } = *self;
         let (tile, point_cycles) = self.point_tile().ok_or("the back end has too few registers")?;
         let block = self.block(self.cached_bytes(), &tile, MAX_LANES);
         let chunk_of = |candidate: &Candidate, most_tiles: usize| {

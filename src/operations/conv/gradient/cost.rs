@@ -3,7 +3,7 @@
 use kernelsmith_codegen::generators::contract::{Product, Tile};
 
 use super::blocks::{COLUMNS, INPUTS, PerFilterAxis};
-use super::choose::{AMPLE_CHANNELS, Choice, Planner};
+use super::choose::{AMPLE_CHANNELS, Choice, GradientPlanner};
 use super::direct::{DirectChoice, WIDTH};
 use crate::operations::conv::geometry::Geometry;
 use crate::operations::conv::winograd::{Candidate, transform_cycles};
@@ -16,7 +16,7 @@ const TYPICAL_PIXELS: usize = 128;
 const TYPICAL_LINES: usize = 2;
 const TYPICAL_TILES: usize = 48;
 
-impl Planner<'_> {
+impl GradientPlanner<'_> {
     /// A typical call of the direct kernel, whose epilogue loads the earlier sums and adds them.
     pub fn direct_call(&self, product: Product, rows_are_taps: bool) -> Contraction {
         let geometry = self.geometry;
@@ -49,7 +49,7 @@ impl Planner<'_> {
 
     /// Summing all pixels tap by tap.
     pub fn direct_cycles(&self, choice: &DirectChoice, block: PerFilterAxis<usize>) -> f32 {
-        let Planner { geometry, machine, .. } = *self;
+        let GradientPlanner { geometry, machine, .. } = *self;
         let DirectChoice { tile, rows_are_taps, chunk } = *choice;
         let call = self.direct_call(tile.product, rows_are_taps);
         let taps: f32 = geometry.axes.iter().map(|axis| axis.mean_taps()).product();

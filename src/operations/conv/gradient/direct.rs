@@ -10,7 +10,7 @@ use kernelsmith_codegen::generators::contract::{
     AStrides, BStrides, Contract, Product, TapStrides, Tile, Window, argument,
 };
 
-use super::blocks::{Blocking, COLUMNS, FilterBlock, INPUTS, WIDTH_TAPS};
+use super::blocks::{COLUMNS, FilterBlock, FilterBlocking, INPUTS, WIDTH_TAPS};
 use super::choose::Choice;
 use crate::operations::conv::geometry::{Axis, CHANNELS, Geometry};
 use crate::operations::conv::patch::{ImageLayout, ImageReader, corner};
@@ -68,8 +68,8 @@ struct Factor {
 }
 
 impl DirectSums {
-    pub fn new(blocking: &Blocking, scratch: &mut ScratchLayout, list: &mut KernelList) -> DirectSums {
-        let Blocking { ref geometry, choice: Choice { direct: choice, block, .. }, .. } = *blocking;
+    pub fn new(blocking: &FilterBlocking, scratch: &mut ScratchLayout, list: &mut KernelList) -> DirectSums {
+        let FilterBlocking { ref geometry, choice: Choice { direct: choice, block, .. }, .. } = *blocking;
         let DirectChoice { tile, rows_are_taps, chunk } = choice;
         let channels_of = |columns: usize| source_channels(geometry, tile.product, 0..block[INPUTS], 0..columns).len();
         let [n, d, h, w] = chunk;

@@ -12,8 +12,8 @@ use std::sync::Arc;
 use kernelsmith_isa::Cpu;
 use serde::{Deserialize, Serialize};
 
-use self::blocks::{Blocking, Blocks};
-use self::choose::Planner;
+use self::blocks::{Blocks, FilterBlocking};
+use self::choose::GradientPlanner;
 use self::winograd::WinogradSums;
 use super::Conv;
 use super::check::Checked;
@@ -85,11 +85,11 @@ impl WeightGradient {
         filter.check_writable()?;
         let mut kernels = KernelList::default();
         let mut blocks = |geometry: Geometry, filter: FilterStrides, algorithm| {
-            let planner = Planner { geometry: &geometry, machine: &machine, accuracy: conv.accuracy.get() };
+            let planner = GradientPlanner { geometry: &geometry, machine: &machine, accuracy: conv.accuracy.get() };
             let choice = planner.choose(algorithm, chooser)?;
             let cycles = planner.cycles(&choice);
             let is_batch_empty = conv.batch == 0;
-            let blocking = Blocking { geometry, choice, filter, accumulates: self.accumulates, is_batch_empty };
+            let blocking = FilterBlocking { geometry, choice, filter, accumulates: self.accumulates, is_batch_empty };
             Ok::<_, Error>(Blocks::new(blocking, cycles, &mut kernels))
         };
 

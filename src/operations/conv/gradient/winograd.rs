@@ -10,7 +10,7 @@ use kernelsmith_codegen::generators::transform::argument;
 use kernelsmith_codegen::winograd::{AxisTile, Stage};
 use kernelsmith_isa::MAX_LANES;
 
-use super::blocks::{Blocking, COLUMNS, FilterBlock, INPUTS, WIDTH_TAPS};
+use super::blocks::{COLUMNS, FilterBlock, FilterBlocking, INPUTS, WIDTH_TAPS};
 use crate::operations::conv::patch::ScratchArray;
 use crate::operations::conv::winograd::{Points, Reader, Tiling, is_finite, pieces};
 use crate::plan::cost::{even_block, stream_rate, unaliased};
@@ -67,7 +67,7 @@ impl Transformed {
 
 impl WinogradSums {
     /// Unless the planner chose the direct algorithm.
-    pub fn new(blocking: &Blocking, scratch: &mut ScratchLayout, list: &mut KernelList) -> Option<WinogradSums> {
+    pub fn new(blocking: &FilterBlocking, scratch: &mut ScratchLayout, list: &mut KernelList) -> Option<WinogradSums> {
         let inputs = blocking.choice.block[INPUTS];
         let choice @ WinogradChoice { axes, tile, chunk } = blocking.choice.winograd?;
         let tiling = Tiling::new(&blocking.geometry, axes, false);

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use kernelsmith_codegen::generators::contract::Product;
 use kernelsmith_codegen::generators::map::Map;
 
-use super::blocks::{Blocking, COLUMNS, FilterBlock, PerFilterAxis};
+use super::blocks::{COLUMNS, FilterBlock, FilterBlocking, PerFilterAxis};
 use crate::operations::conv::patch::corner;
 use crate::plan::{Call, KernelId, KernelList};
 use crate::problem::Sink;
@@ -25,7 +25,7 @@ pub(super) struct Writer {
 }
 
 /// The columns in each group of a slab, and the stride of the groups.
-pub(super) fn groups(Blocking { geometry, choice, filter, .. }: &Blocking) -> (usize, usize) {
+pub(super) fn groups(FilterBlocking { geometry, choice, filter, .. }: &FilterBlocking) -> (usize, usize) {
     if choice.direct.tile.product == Product::Outer { (1, filter.column) } else { (geometry.outputs, filter.slabs[0]) }
 }
 
@@ -35,8 +35,8 @@ fn grouped([depth, height, width, inputs, columns]: PerFilterAxis<usize>, group_
 }
 
 impl Writer {
-    pub fn new(blocking: &Blocking, list: &mut KernelList) -> Writer {
-        let Blocking { choice, filter, .. } = blocking;
+    pub fn new(blocking: &FilterBlocking, list: &mut KernelList) -> Writer {
+        let FilterBlocking { choice, filter, .. } = blocking;
         let (group_columns, group_stride) = groups(blocking);
         let to = [&filter.taps[..], &[filter.input, group_stride, filter.column]].concat();
         let from = [&blocking.sum_strides()[..COLUMNS], &[group_columns, 1]].concat();

@@ -110,7 +110,8 @@ impl Pool {
             (Fold::Max, Step::value(0), None)
         } else {
             roles.push(Role::Divisor);
-            let (divisor, taps) = (Expr::input(2), self.kernel.iter().zip(&self.image));
+            let divisor = Expr::input(2);
+            let taps = self.kernel.iter().zip(&self.image);
             let (mean, most_taps) =
                 (Step::value(0) / &divisor, taps.map(|(&taps, &image)| taps.min(image) as f32).product());
             (Fold::Sum, mean.clone(), Some(average::rescue(mean, divisor, most_taps)))

@@ -62,9 +62,11 @@ impl PoolTraining {
     }
 
     fn lower(&self, pass: Pass) -> Result<Lowered> {
-        let (pool, windows) = (&self.0, Windows::new(&self.0)?);
+        let pool = &self.0;
+        let windows = Windows::new(&self.0)?;
         check_positions("the number of pixels in an image", pool.image.iter().product())?;
-        let (source, destination) = (windows.source.clone(), windows.destination.clone());
+        let source = windows.source.clone();
+        let destination = windows.destination.clone();
         let (jobs, inputs, output) = match pass {
             Pass::Forward => {
                 let (mut roles, mut folds) = pool.forward();
@@ -79,7 +81,8 @@ impl PoolTraining {
             }
             Pass::Backward => {
                 let mut roles = vec![Role::Source(Home::Output(0)), Role::Destination(Home::Input(0))];
-                let ([dx, dy, third, fourth], mut inputs) = (Expr::inputs(), vec![destination]);
+                let [dx, dy, third, fourth] = Expr::inputs();
+                let mut inputs = vec![destination];
                 let steps = if pool.is_max {
                     roles.extend([Role::Saved(Home::Input(1)), Role::Positions]);
                     inputs.push(windows.saved.clone());

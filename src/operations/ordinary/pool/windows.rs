@@ -67,7 +67,8 @@ impl Axis {
                 return Err(Error::Zero { field });
             }
         }
-        let ((before, after), span) = (pool.padding[axis], (kernel - 1) * dilation + 1);
+        let (before, after) = pool.padding[axis];
+        let span = (kernel - 1) * dilation + 1;
         check_extent("a dilated kernel's extent", span)?;
         if before.max(after) >= span {
             return Err(Error::Invalid { field: "pooling's padding", expected: "shorter than the window" });
@@ -78,7 +79,8 @@ impl Axis {
         };
         let outputs = (slack / stride + 1).min((before + image).div_ceil(stride));
 
-        let (mut runs, mut output) = (Vec::new(), 0);
+        let mut runs = Vec::new();
+        let mut output = 0;
         while output < outputs && runs.len() <= MAX_BOXES {
             let taps_before = |position: usize| position.saturating_sub(output * stride).div_ceil(dilation).min(kernel);
             let taps = taps_before(before)..taps_before(before + image);
@@ -122,7 +124,8 @@ impl Windows {
         let scatters = folds.steps.iter().any(|step| step.target() == Some(0));
         let owns_gaps = (2..kept).rfind(|&axis| scatters && self.source.steps()[axis] == 1);
         let computation = |is_variable| Computation::from(Folds { is_variable, owns_gaps, ..folds.clone() });
-        let (inside, clipped) = (computation(false), computation(true));
+        let inside = computation(false);
+        let clipped = computation(true);
         let (planes, strides) = self.strides(roles);
 
         let boxes = self.axes.iter().fold(vec![Vec::new()], |boxes: Vec<Vec<&Run>>, axis| {
@@ -157,9 +160,11 @@ impl Windows {
     /// The job that zeroes the first of `roles`, on the same batch and channel axes as their [`jobs`](Self::jobs).
     pub fn clearing(&self, roles: &[Role]) -> Job {
         let (planes, mut strides) = self.strides(roles);
-        let (mut extents, mut strides) = ([&planes, &self.source.shape()[2..]].concat(), strides.swap_remove(0));
+        let mut extents = [&planes, &self.source.shape()[2..]].concat();
+        let mut strides = strides.swap_remove(0);
         merge_axes(2..extents.len(), &mut extents, &mut [&mut strides]);
-        let (rank, operand) = (extents.len(), Operand::new(Home::Output(0), strides));
+        let rank = extents.len();
+        let operand = Operand::new(Home::Output(0), strides);
         Job::new(extents, rank, vec![operand], Computation::Map(Expr::from(0.0)))
     }
 
